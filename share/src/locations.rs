@@ -19,6 +19,10 @@ pub const LEDGER_DIR: &str = "/dev/aliquot";
 pub const LEDGER_DIR_BYTES: u64 = 64 << 20;
 /// The ledger's file name.
 pub const LEDGER_FILE: &str = "ledger";
+/// The folder in which all the tenants of a card put their notices, in a container that has it.
+pub const BOARD_DIR: &str = "/dev/aliquot-board";
+/// Where a node's agent writes the [`Status`](crate::status::Status) of its cards, every second.
+pub const NODE_STATUS: &str = "/run/aliquot/status.json";
 
 /// Policy files, separated by colons. All of them apply, and the container's too.
 pub const POLICY_VARIABLE: &str = "ALIQUOT_POLICY";

@@ -15,15 +15,29 @@ pub(crate) enum Lock {
     Release = libc::F_UNLCK as isize,
 }
 
-/// Locks one byte for this open file, or returns `false` if another holds it. Never waits.
-pub(crate) fn try_lock(file: &File, lock: Lock, byte: usize) -> io::Result<bool> {
-    let request = libc::flock {
+fn request(lock: Lock, byte: usize) -> libc::flock {
+    libc::flock {
         l_type: lock as libc::c_short,
         l_whence: libc::SEEK_SET as libc::c_short,
         l_start: byte as libc::off_t,
         l_len: 1,
         l_pid: 0,
-    };
+    }
+}
+
+/// Whether another open file owns one byte. It takes no lock.
+pub(crate) fn is_owned(file: &File, byte: usize) -> io::Result<bool> {
+    let mut obstacle = request(Lock::Inspect, byte);
+    // SAFETY: the descriptor is open, and the request outlives the call.
+    match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut obstacle) } {
+        0 => Ok(obstacle.l_type != Lock::Release as libc::c_short),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Locks one byte for this open file, or returns `false` if another holds it. Never waits.
+pub(crate) fn try_lock(file: &File, lock: Lock, byte: usize) -> io::Result<bool> {
+    let request = request(lock, byte);
     // SAFETY: the descriptor is open, and the request outlives the call.
     if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &request) } == 0 {
         return Ok(true);

@@ -6,6 +6,7 @@
 //! assert_eq!(policy::encode(share), r#"{"version":1,"memory":"8Gi","cores":"30%"}"#);
 //! ```
 
+use std::collections::BTreeMap;
 use std::fs::OpenOptions;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,7 +15,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{InvalidValue, Priority, Share};
+use crate::{Bytes, InvalidValue, Memory, Priority, Share, Uuid};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 64 << 10;
@@ -37,6 +38,21 @@ pub enum Error {
     /// An amount was refused.
     #[error("{0}: {1}")]
     Value(&'static str, #[source] InvalidValue),
+    /// A card's cap is a percentage.
+    #[error("the cap of {0} is not a size")]
+    NotASize(Uuid),
+    /// The policy lists cards, and the caller asked for a [`Share`], which would lose their caps.
+    #[error("it lists cards, so it is more than one share")]
+    ListsCards,
+}
+
+/// All that a policy file can say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Policy {
+    /// Applies on every card.
+    pub share: Share,
+    /// If there, each of these cards has this memory cap too, and every other card is denied.
+    pub cards: Option<BTreeMap<Uuid, Bytes>>,
 }
 
 /// An unknown field may be a limit that this build cannot enforce, so it is an error.
@@ -52,6 +68,8 @@ struct Stored {
     burst: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cards: Option<BTreeMap<Uuid, String>>,
 }
 
 #[derive(Deserialize)]
@@ -59,44 +77,92 @@ struct AnyVersion {
     version: u32,
 }
 
-/// The text of the policy that grants `share`.
+impl Policy {
+    /// The text of its file.
+    pub fn encode(&self) -> String {
+        let Self { share, cards } = self;
+        let stored = Stored {
+            version: VERSION,
+            memory: share.memory.map(|memory| memory.to_string()),
+            cores: share.cores.map(|cores| cores.to_string()),
+            burst: share.burst,
+            priority: (share.priority != Priority::Normal).then(|| share.priority.to_string()),
+            cards: cards
+                .as_ref()
+                .map(|cards| cards.iter().map(|(&uuid, cap)| (uuid, cap.to_string())).collect()),
+        };
+        serde_json::to_string(&stored).expect("numbers and strings always serialise")
+    }
+
+    /// The policy in `text`.
+    pub fn decode(text: &[u8]) -> Result<Self, Error> {
+        if text.len() > MAX_BYTES {
+            return Err(Error::TooLarge);
+        }
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        let AnyVersion { version } = serde_json::from_slice(text)?;
+        if version != VERSION {
+            return Err(Error::Version(version));
+        }
+        let stored: Stored = serde_json::from_slice(text)?;
+        let share = Share {
+            memory: field("memory", stored.memory)?,
+            cores: field("cores", stored.cores)?,
+            burst: stored.burst,
+            priority: field("priority", stored.priority)?.unwrap_or_default(),
+        };
+        let cap = |(uuid, text)| match field("cards", Some(text))? {
+            Some(Memory::Size(cap)) => Ok((uuid, cap)),
+            _ => Err(Error::NotASize(uuid)),
+        };
+        Ok(Self { share, cards: stored.cards.map(|cards| cards.into_iter().map(cap).collect()).transpose()? })
+    }
+
+    /// The policy in the file at `path`.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        // Without O_NONBLOCK a named pipe in the policy's place would hang the program.
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let mut text = Vec::new();
+        file.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
+        Self::decode(&text)
+    }
+
+    /// Whether the tenant may use a card.
+    pub fn allows(&self, card: Uuid) -> bool {
+        self.cards.as_ref().is_none_or(|cards| cards.contains_key(&card))
+    }
+
+    /// The memory cap on a card of `total` bytes, if there is one. It is zero on a card that is denied.
+    pub fn cap(&self, card: Uuid, total: Bytes) -> Option<Bytes> {
+        let listed =
+            self.cards.as_ref().map(|cards| Memory::Size(cards.get(&card).copied().unwrap_or_default()));
+        listed.into_iter().chain(self.share.memory).map(|memory| memory.on_card(total)).min()
+    }
+
+    fn into_share(self) -> Result<Share, Error> {
+        self.cards.map_or(Ok(self.share), |_| Err(Error::ListsCards))
+    }
+}
+
+impl From<Share> for Policy {
+    fn from(share: Share) -> Self {
+        Self { share, cards: None }
+    }
+}
+
+/// The text of the policy that grants `share` on every card.
 pub fn encode(share: Share) -> String {
-    let stored = Stored {
-        version: VERSION,
-        memory: share.memory.map(|memory| memory.to_string()),
-        cores: share.cores.map(|cores| cores.to_string()),
-        burst: share.burst,
-        priority: (share.priority != Priority::Normal).then(|| share.priority.to_string()),
-    };
-    serde_json::to_string(&stored).expect("numbers and strings always serialise")
+    Policy::from(share).encode()
 }
 
-/// The share that the policy `text` grants.
+/// The share that the policy `text` grants on every card.
 pub fn decode(text: &[u8]) -> Result<Share, Error> {
-    if text.len() > MAX_BYTES {
-        return Err(Error::TooLarge);
-    }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let AnyVersion { version } = serde_json::from_slice(text)?;
-    if version != VERSION {
-        return Err(Error::Version(version));
-    }
-    let stored: Stored = serde_json::from_slice(text)?;
-    Ok(Share {
-        memory: field("memory", stored.memory)?,
-        cores: field("cores", stored.cores)?,
-        burst: stored.burst,
-        priority: field("priority", stored.priority)?.unwrap_or_default(),
-    })
+    Policy::decode(text)?.into_share()
 }
 
-/// The share that the policy file at `path` grants.
+/// The share that the policy file at `path` grants on every card.
 pub fn read(path: &Path) -> Result<Share, Error> {
-    // Without O_NONBLOCK a named pipe in the policy's place would hang the program.
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let mut text = Vec::new();
-    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
-    decode(&text)
+    Policy::read(path)?.into_share()
 }
 
 fn field<T: FromStr<Err = InvalidValue>>(
@@ -120,11 +186,26 @@ mod tests {
     }
 
     #[test]
+    fn listed_cards_have_their_own_caps_and_the_rest_have_nothing() {
+        let (total, gib) = (Bytes::from_mib(16384), |gib: u64| Bytes(gib << 30));
+        let policy = Policy {
+            share: Share { memory: "25%".parse().ok(), ..Share::default() },
+            cards: Some([(Uuid(1), gib(1)), (Uuid(2), gib(8))].into()),
+        };
+        assert!(policy.encode().contains(r#""cards":{"GPU-00000000-0000-0000-0000-000000000001":"1Gi","#));
+        assert_eq!(Policy::decode(policy.encode().as_bytes()).unwrap(), policy);
+        assert_eq!([1, 2, 3].map(|card| policy.cap(Uuid(card), total)), [1, 4, 0].map(|cap| Some(gib(cap))));
+        assert_eq!([2, 3].map(|card| policy.allows(Uuid(card))), [true, false]);
+    }
+
+    #[test]
     fn a_policy_that_is_not_understood_never_means_no_limit() {
         for (text, cause) in [
             ("", "not a policy"),
             (r#"{"memory":"1Gi"}"#, "missing field `version`"),
             (r#"{"version":2,"cards":{}}"#, "version 2"),
+            (r#"{"version":1,"cards":{}}"#, "it lists cards"),
+            (r#"{"version":1,"cards":{"0":"1Gi"}}"#, "not a card's UUID"),
             (r#"{"version":1,"memroy":"1Gi"}"#, "unknown field `memroy`"),
             (r#"{"version":1,"memory":"4096"}"#, r#"memory: "4096" has no unit"#),
         ] {

@@ -14,11 +14,11 @@ pub const MAX_PROCESSES: usize = 1024;
 
 /// The byte that is locked, shared, by everyone who has the ledger open.
 pub(super) const IN_USE_BYTE: usize = MAX_PROCESSES;
-pub(super) const FORMAT: u64 = u64::from_le_bytes(*b"aliquot1");
-pub(super) const SIZE: u64 = size_of::<Layout>() as u64;
+pub(crate) const FORMAT: u64 = u64::from_le_bytes(*b"aliquot1");
+pub(crate) const SIZE: u64 = size_of::<Layout>() as u64;
 
 #[repr(C)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub format: AtomicU64,
     /// No slot at or past this index has been used.
     pub slots_used: AtomicU64,
@@ -27,7 +27,7 @@ pub(super) struct Layout {
 }
 
 #[repr(C)]
-pub(super) struct CardEntry {
+pub(crate) struct CardEntry {
     /// The UUID folded into one word, so that a single step claims the entry. Zero if free.
     pub key: AtomicU64,
     pub uuid: [AtomicU64; 2],
@@ -37,7 +37,7 @@ pub(super) struct CardEntry {
 
 /// The debt of all processes that are held to one cores share.
 #[repr(C)]
-pub(super) struct Debt {
+pub(crate) struct Debt {
     /// In hundredths of a percent. Zero if free.
     pub cores: AtomicU64,
     pub paid_until: AtomicU64,
@@ -45,7 +45,7 @@ pub(super) struct Debt {
 
 /// One process. It is alive while the file's byte at the slot's index is locked.
 #[repr(C)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub pid: AtomicU32,
     pub driver_pid: AtomicU32,
     /// Not zero from its first paced launch until it exits in good order.

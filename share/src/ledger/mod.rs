@@ -3,8 +3,8 @@
 //! A process may die at any instruction, so nothing here waits for a lock. Each process writes only
 //! its own slot, and the kernel reports its death by dropping its lock on that slot.
 
-mod file;
-mod layout;
+pub(crate) mod file;
+pub(crate) mod layout;
 mod member;
 
 use std::fs::{self, File};
@@ -19,8 +19,8 @@ pub use member::Member;
 use crate::locking::{self, Grip, Lock};
 use crate::pacing::Allowance;
 use crate::{Bytes, Cores};
-use file::Identity;
-use layout::{FORMAT, IN_USE_BYTE, Mapping, Slot};
+use file::{Identity, reopen};
+use layout::{FORMAT, IN_USE_BYTE, Mapping, SIZE, Slot};
 
 /// No driver has needed this much, so a larger figure is damage.
 const LARGEST_CONTEXT: Bytes = Bytes::from_mib(4096);
@@ -76,16 +76,8 @@ pub struct Ledger {
 impl Ledger {
     /// Opens the ledger at `path`, or creates it.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let mut outcome = Self::try_open(path);
-        // Another process may be creating or removing the file this very moment.
-        for _ in 0..50 {
-            if !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
-                break;
-            }
-            std::thread::sleep(std::time::Duration::from_millis(10));
-            outcome = Self::try_open(path);
-        }
-        let ledger = outcome.map_err(|error| Error::File(path.to_owned(), error))?;
+        let ledger =
+            file::patiently(|| Self::try_open(path)).map_err(|error| Error::File(path.to_owned(), error))?;
         if ledger.map.format.load(SeqCst) != FORMAT {
             return Err(ledger.damaged());
         }
@@ -93,12 +85,10 @@ impl Ledger {
     }
 
     fn try_open(path: &Path) -> io::Result<Self> {
-        let busy = || io::Error::from(io::ErrorKind::ResourceBusy);
-        let file = file::open_or_create(path)?;
+        let file = file::open_or_create(path, FORMAT, SIZE)?;
         let identity = Identity::of(&file)?;
         let map = Mapping::new(&file)?;
-        let in_use = locking::grip(file, Lock::Inspect, IN_USE_BYTE)?.ok_or_else(busy)?;
-        reopen(path, identity).map_err(|_| busy())?;
+        let in_use = file::keep_in_use(file, path)?;
         Ok(Self { path: path.to_owned(), identity, map, _in_use: in_use })
     }
 
@@ -125,7 +115,7 @@ impl Ledger {
     /// The entry of the card with this UUID.
     pub fn card(&self, uuid: u128) -> Result<CardId, Error> {
         let halves = [(uuid >> 64) as u64, uuid as u64];
-        let fold = |[high, low]: [u64; 2]| (high.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ low) | 1 << 63;
+        let fold = |[high, low]: [u64; 2]| key_of(u128::from(high) << 64 | u128::from(low));
         for (index, entry) in self.map.cards.iter().enumerate() {
             if claim(&entry.key, fold(halves)) {
                 entry.uuid[0].store(halves[0], SeqCst);
@@ -219,16 +209,13 @@ impl Ledger {
     }
 }
 
-fn reopen(path: &Path, identity: Identity) -> io::Result<File> {
-    let file = file::open(path)?;
-    if Identity::of(&file)? != identity {
-        return Err(io::Error::other("it was replaced while in use"));
-    }
-    Ok(file)
+/// A UUID folded into one word that is never zero.
+pub(crate) fn key_of(uuid: u128) -> u64 {
+    (((uuid >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ uuid as u64) | 1 << 63
 }
 
 /// Sets a word that is still zero, and says whether it now holds `value`.
-fn claim(word: &AtomicU64, value: u64) -> bool {
+pub(crate) fn claim(word: &AtomicU64, value: u64) -> bool {
     let (Ok(before) | Err(before)) = word.fetch_update(SeqCst, SeqCst, |now| (now == 0).then_some(value));
     before == 0 || before == value
 }

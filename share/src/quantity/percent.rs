@@ -28,6 +28,11 @@ impl Percent {
         (u128::from(whole) * u128::from(self.0) / u128::from(Self::ALL.0)) as u64
     }
 
+    /// As a number from 0.01 to 100.
+    pub fn to_f64(self) -> f64 {
+        f64::from(self.0) / 100.0
+    }
+
     /// The whole of which `part` is this part.
     pub fn whole_for(self, part: u64) -> u64 {
         part.saturating_mul(Self::ALL.0.into()) / u64::from(self.0)
