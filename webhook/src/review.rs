@@ -2,12 +2,17 @@
 //!
 //! See <https://kubernetes.io/docs/reference/access-authn-authz/extensible-admission-controllers/>.
 
+use aliquot_cluster::json::string;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::request::{self, Refusal};
-use crate::{attach, pod};
+use crate::admit::{self, Admitted, Surroundings};
+use crate::cluster::Cluster;
+use crate::refusal::Refusal;
+use crate::request::Namespace;
+use crate::rules::Rules;
+use crate::{guard, pod, update};
 
 #[derive(Deserialize)]
 pub struct Review {
@@ -15,57 +20,91 @@ pub struct Review {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Request {
     uid: String,
     operation: String,
-    #[serde(default)]
-    namespace: String,
+    namespace: Option<String>,
+    sub_resource: Option<String>,
+    dry_run: Option<bool>,
     #[serde(default)]
     object: Value,
+    #[serde(default)]
+    old_object: Value,
 }
 
-/// A pod as it is to be stored, and what its author should be told.
-#[derive(Debug)]
-pub struct Admitted {
-    pub pod: Value,
-    pub warnings: Vec<String>,
+pub struct Reviewer {
+    pub rules: Rules,
+    /// Without it, no cards and no namespaces' settings are known.
+    pub cluster: Option<Cluster>,
 }
 
-pub fn admit(mut pod: Value, options: &attach::Options) -> Result<Admitted, Refusal> {
-    let request = request::read(&pod, &options.card_resource)?;
-    if !request.grants.is_empty() {
-        attach::attach(&mut pod, &request.grants, options)?;
-    }
-    Ok(Admitted { pod, warnings: request.warnings })
-}
-
-pub fn answer(Review { request }: Review, options: &attach::Options) -> Value {
-    let mut response = json!({ "uid": request.uid, "allowed": true });
-    // A pod's volumes and resources cannot change later.
-    if request.operation == "CREATE" && request.object["kind"] == "Pod" {
-        let name = format!("{}/{}", request.namespace, pod::name(&request.object));
-        match admit(request.object.clone(), options) {
-            Ok(Admitted { pod, warnings }) => {
-                let patch = json_patch::diff(&request.object, &pod);
+impl Reviewer {
+    pub async fn answer(&self, Review { request }: Review) -> Value {
+        let mut response = json!({ "uid": request.uid, "allowed": true });
+        let name = || format!("{}/{}", request.namespace.as_deref().unwrap_or_default(), pod::name(&request.object));
+        match self.decide(&request).await {
+            Ok(Admitted { pod, warnings, .. }) => {
+                let patch = if pod.is_null() { Default::default() } else { json_patch::diff(&request.object, &pod) };
                 if !patch.is_empty() {
-                    log::info!("attached pod {name:?}");
+                    log::info!("changed pod {:?}", name());
                     response["patchType"] = "JSONPatch".into();
-                    response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
+                    let patch = serde_json::to_vec(&patch).expect("a patch is plain JSON");
+                    response["patch"] = BASE64_STANDARD.encode(patch).into();
                 }
                 if !warnings.is_empty() {
                     response["warnings"] = warnings.into();
                 }
             }
             Err(refusal) => {
-                log::info!("refused pod {name:?}: {refusal}");
+                log::info!("refused {:?}: {refusal}", name());
+                let (code, reason) = match refusal {
+                    Refusal::Unavailable { .. } => (503, "ServiceUnavailable"),
+                    _ => (400, "BadRequest"),
+                };
                 response["allowed"] = false.into();
-                response["status"] =
-                    json!({ "code": 400, "reason": "BadRequest", "message": refusal.to_string() });
+                response["status"] = json!({ "code": code, "reason": reason, "message": refusal.to_string() });
             }
         }
+        json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response })
     }
-    json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response })
-}
 
-#[cfg(test)]
-mod tests;
+    async fn decide(&self, request: &Request) -> Result<Admitted, Refusal> {
+        let (object, old) = (&request.object, &request.old_object);
+        let warned = |warnings| Admitted { warnings, ..Admitted::default() };
+        let changed = |pod| Admitted { pod, ..Admitted::default() };
+        let namespace = request.namespace.as_deref().unwrap_or_default();
+
+        match (string(&object["kind"]), request.operation.as_str(), request.sub_resource.as_deref().unwrap_or("")) {
+            ("Pod", "CREATE", "") => {
+                let admitted = self.within(namespace, |it| admit::admit(object.clone(), &self.rules, it)).await??;
+                let templates = self.cluster.as_ref().and_then(|cluster| cluster.templates.as_ref());
+                if let (Some(template), Some(templates)) = (&admitted.template, templates) {
+                    templates.provide(namespace, template, request.dry_run == Some(true)).await?;
+                }
+                Ok(admitted)
+            }
+            ("Pod", "UPDATE", "") if old.is_object() => {
+                self.within(namespace, |around| update::update(old, object.clone(), around)).await?.map(changed)
+            }
+            ("Pod", "UPDATE", "ephemeralcontainers") => update::add_ephemeral(old, object.clone()).map(changed),
+            ("ResourceClaim" | "ResourceClaimTemplate", "CREATE", "") => {
+                guard::refuse_own_claim(object).map(|()| Admitted::default())
+            }
+            ("Namespace", "CREATE" | "UPDATE", "") => Namespace::from_json(object).check().map(warned),
+            ("Deployment" | "StatefulSet" | "DaemonSet" | "Job" | "CronJob", "CREATE" | "UPDATE", "") => {
+                self.within(namespace, |around| guard::foresee(object, &self.rules, around)).await.map(warned)
+            }
+            _ => Ok(Admitted::default()),
+        }
+    }
+
+    async fn within<T>(&self, namespace: &str, decide: impl FnOnce(Surroundings) -> T) -> Result<T, Refusal> {
+        let Some(cluster) = &self.cluster else {
+            return Ok(decide(Surroundings { nodes: &[], namespace: &Namespace::default() }));
+        };
+        let namespace = cluster.namespace(namespace).await?;
+        let nodes = cluster.nodes.read();
+        Ok(decide(Surroundings { nodes: &Vec::from_iter(nodes.values()), namespace: &namespace }))
+    }
+}

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use aliquot_share::InvalidValue;
 use serde_json::Value;
 
-use super::{Refusal, keys};
+use super::keys;
 use crate::pod::{self, name_of};
+use crate::refusal::Refusal;
 
 const MAX_BYTES: usize = 4096;
 const SEPARATORS: [char; 3] = [',', ';', '\n'];
@@ -22,7 +23,7 @@ pub enum Annotation<T> {
 impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
     pub fn read(pod: &Value, key: &str) -> Result<Self, Refusal> {
         let Some(text) = pod::text(&pod["metadata"]["annotations"][key]) else {
-            return Ok(Self::ByContainer(Vec::new()));
+            return Ok(Self::absent());
         };
         let field = format!("annotation {key}");
         // Past the limit it is no list, and is refused as an overlong amount.
@@ -33,12 +34,7 @@ impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
         let containers: Vec<_> = pod::containers(pod).map(name_of).collect();
         let mut amounts = Vec::<(String, T)>::new();
         for entry in entries(&text) {
-            let misspelt = |fault: &str, spelling| Refusal::Spelling {
-                field: field.clone(),
-                value: entry.to_owned(),
-                fault: fault.to_owned(),
-                spelling,
-            };
+            let misspelt = |fault, spelling: String| Refusal::spelling(field.clone(), entry, fault, spelling);
             let Some((name, amount)) = entry.split_once(ASSIGNMENT) else {
                 let unnamed = containers.iter().find(|name| !text.contains(**name)).or(containers.first());
                 return Err(misspelt(
@@ -65,7 +61,11 @@ impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
         Ok(Self::ByContainer(amounts))
     }
 
-    pub fn is_for_all(&self) -> bool {
+    pub fn absent() -> Self {
+ Self::ByContainer(Vec::new())
+}
+
+pub fn is_for_all(&self) -> bool {
         matches!(self, Self::ForAll(_))
     }
 

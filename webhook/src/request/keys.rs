@@ -1,22 +1,28 @@
 //! The names that pods use. A slip in one must not leave a pod unlimited without a word.
 
+pub use aliquot_cluster::names::{CARDS, CORES, MEMORY_MIB};
 use serde_json::Value;
 
-use super::Refusal;
 use crate::pod;
+use crate::refusal::Refusal;
 
-const DOMAIN: &str = "aliquot.dev/";
+pub const DOMAIN: &str = "aliquot.dev/";
 
 pub const MEMORY: &str = "aliquot.dev/memory";
-/// Both an annotation and a resource.
-pub const CORES: &str = "aliquot.dev/cores";
 pub const BURST: &str = "aliquot.dev/burst";
 pub const PRIORITY: &str = "aliquot.dev/compute-priority";
-pub const MEMORY_MIB: &str = "aliquot.dev/memory-mib";
-pub const CARDS: &str = "aliquot.dev/gpu";
+pub const CARD_MODEL: &str = "aliquot.dev/card-model";
+pub const PLACEMENT: &str = "aliquot.dev/placement";
+pub const EXCLUSIVE: &str = "aliquot.dev/exclusive";
 
-pub const ANNOTATIONS: [&str; 4] = [MEMORY, CORES, BURST, PRIORITY];
+pub const ANNOTATIONS: [&str; 7] = [MEMORY, CORES, BURST, PRIORITY, CARD_MODEL, PLACEMENT, EXCLUSIVE];
 pub const RESOURCES: [&str; 3] = [MEMORY_MIB, CORES, CARDS];
+
+/// Whether a pod asks for a share in aliquot's own words.
+pub fn asks_for_share(pod: &Value) -> bool {
+    [MEMORY, CORES].iter().any(|key| pod["metadata"]["annotations"].get(key).is_some())
+        || pod::containers(pod).any(|it| RESOURCES.iter().any(|key| pod::resource(it, key).is_some()))
+}
 
 /// Refuses unknown keys in aliquot's domain, and returns warnings for keys that only look like its own.
 pub fn check(pod: &Value) -> Result<Vec<String>, Refusal> {

@@ -1,54 +1,88 @@
 //! What a pod asks for: its annotations and resources, read into one share for each container.
 
 mod annotation;
-mod keys;
-mod resource;
+mod choice;
+pub mod keys;
+mod namespace;
+pub mod resource;
 
-use aliquot_share::{Bytes, Cores, InvalidValue, Memory, Priority, Share, Switch};
-use annotation::Annotation;
+use aliquot_cluster::{Mode, Stage, Tenant};
+use aliquot_share::{Bytes, Cores, Memory, Priority, Share, Switch};
+pub use annotation::Annotation;
+pub use choice::{Choice, Placement};
+pub use namespace::{Namespace, exceeds};
 use serde_json::Value;
 
 use crate::pod::{self, name_of};
-
-/// Why a pod is refused. Each message names the field and the value, and says what to write.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("{field}: {source}")]
-    Value { field: String, source: InvalidValue },
-    #[error("{field}: {value:?} {fault}; write {spelling:?}")]
-    Spelling { field: String, value: String, fault: String, spelling: String },
-    #[error("container {container:?}: {first} disagrees with {second}; make them equal, or remove one")]
-    Disagreement { container: String, first: String, second: String },
-    #[error("aliquot has no {kind} {key:?}; write the {advice}")]
-    UnknownKey { kind: &'static str, key: String, advice: String },
-    #[error("container {container:?} already has a mount at {path}, which aliquot needs; remove that mount")]
-    MountTaken { container: String, path: String },
-    #[error("the name {0:?} is one that aliquot needs for itself; choose another")]
-    NameTaken(String),
-}
-
-/// One container's share of each of its cards.
-#[derive(Debug)]
-pub struct Grant {
-    pub container: String,
-    pub share: Share,
-    /// The cards that it is to be given, if it has not asked for them itself.
-    pub cards_to_add: Option<u64>,
-}
+use crate::refusal::Refusal;
+use crate::rules::Rules;
 
 pub struct Request {
     /// Empty if the pod asks for no share.
-    pub grants: Vec<Grant>,
+    pub tenants: Vec<Tenant>,
     pub warnings: Vec<String>,
 }
 
-/// `card_resource` is the one through which something else hands out cards.
-pub fn read(pod: &Value, card_resource: &str) -> Result<Request, Refusal> {
+/// `earlier` are the containers that had a share when the pod was here before.
+pub fn read(pod: &Value, rules: &Rules, namespace: &Namespace, earlier: &[String]) -> Result<Request, Refusal> {
+    let card_resource = &rules.card_resource;
     let mut warnings = keys::check(pod)?;
     let memory = Annotation::<Memory>::read(pod, keys::MEMORY)?;
     let cores = Annotation::<Cores>::read(pod, keys::CORES)?;
-    let (burst, priority) =
-        (Annotation::<Switch>::read(pod, keys::BURST)?, Annotation::<Priority>::read(pod, keys::PRIORITY)?);
+    let mut burst = Annotation::<Switch>::read(pod, keys::BURST)?;
+    let mut priority = Annotation::<Priority>::read(pod, keys::PRIORITY)?;
+    if rules.mode_for(pod) == Mode::Attach {
+        warnings.extend(unmet_in_attach_mode(pod, &burst, &priority));
+        (burst, priority) = (Annotation::absent(), Annotation::absent());
+    }
+
+    let has_own_share = |container: &Value| {
+        let name = name_of(container);
+        memory.names(name)
+            || cores.names(name)
+            || keys::RESOURCES.iter().any(|key| pod::resource(container, key).is_some())
+    };
+    let asks_for_card = |container: &Value| resource::card_key(container, card_resource).is_some();
+
+    let has_pod_share = memory.is_for_all() || cores.is_for_all();
+    let mut users: Vec<_> =
+        pod::containers(pod).filter(|it| has_own_share(it) || asks_for_card(it)).collect();
+    if users.is_empty() && has_pod_share {
+        // Another webhook may have put a container first since. One that asks for no cards in so many
+        // words is the last resort.
+        let is_new = |container| !earlier.iter().any(|name| name == name_of(container));
+        let containers = pod::items(&pod["spec"]["containers"]).iter();
+        users.extend(containers.min_by_key(|it| (pod::resource(it, card_resource).is_some(), is_new(it))));
+    }
+    // In dra mode nobody else would give the others their cards.
+    let is_for_all_users = has_pod_share
+        || namespace.is_enforced
+        || (rules.mode_for(pod) == Mode::Dra && users.iter().any(|it| has_own_share(it)));
+    let (sharers, unlimited): (Vec<_>, Vec<_>) =
+        users.into_iter().partition(|it| is_for_all_users || has_own_share(it));
+    if !sharers.is_empty() {
+        let warning = |container| {
+            format!("container {:?} has a card but no share, so it is not limited", name_of(container))
+        };
+        warnings.extend(unlimited.into_iter().map(warning));
+    }
+
+    let tenant = |container: &Value| {
+        let name = name_of(container);
+        let annotated = Share {
+            memory: memory.value_for(name),
+            cores: cores.value_for(name),
+            burst: burst.value_for(name) == Some(Switch(true)),
+            priority: priority.value_for(name).unwrap_or_default(),
+        };
+        let (share, cards) = combine(container, annotated, resource::card_key(container, card_resource))?;
+        let stage = if pod::runs_in_turn(pod, container) { Stage::Init } else { Stage::Lasting };
+        Ok(Tenant { container: name.to_owned(), stage, share: namespace.with_defaults(share)?, cards })
+    };
+    Ok(Request { tenants: sharers.into_iter().map(tenant).collect::<Result<_, _>>()?, warnings })
+}
+
+fn unmet_in_attach_mode(pod: &Value, burst: &Annotation<Switch>, priority: &Annotation<Priority>) -> Vec<String> {
     let names = || pod::containers(pod).map(name_of);
     let unmet = [
         (
@@ -62,45 +96,14 @@ pub fn read(pod: &Value, card_resource: &str) -> Result<Request, Refusal> {
             "nobody stands back",
         ),
     ];
-    for (key, _, result) in unmet.into_iter().filter(|&(_, is_asked, _)| is_asked) {
-        warnings.push(format!("{key} has no effect in attach mode, where pods share no state: {result}"));
-    }
-    let has_own_share = |container: &Value| {
-        let name = name_of(container);
-        memory.names(name)
-            || cores.names(name)
-            || keys::RESOURCES.iter().any(|key| pod::resource(container, key).is_some())
-    };
-    let asks_for_card = |container: &Value| resource::card_key(container, card_resource).is_some();
-
-    let has_pod_share = memory.is_for_all() || cores.is_for_all();
-    let mut users: Vec<_> =
-        pod::containers(pod).filter(|it| has_own_share(it) || asks_for_card(it)).collect();
-    if users.is_empty() && has_pod_share {
-        // A container that asks for no cards in so many words is the last resort.
-        let containers = pod::items(&pod["spec"]["containers"]).iter();
-        users.extend(containers.min_by_key(|container| pod::resource(container, card_resource).is_some()));
-    }
-    let (sharers, unlimited): (Vec<_>, Vec<_>) =
-        users.into_iter().partition(|it| has_pod_share || has_own_share(it));
-    if !sharers.is_empty() {
-        let warning = |container| {
-            format!("container {:?} has a card but no share, so it is not limited", name_of(container))
-        };
-        warnings.extend(unlimited.into_iter().map(warning));
-    }
-
-    let grant = |container: &Value| {
-        let name = name_of(container);
-        let annotated =
-            Share { memory: memory.value_for(name), cores: cores.value_for(name), ..Share::default() };
-        combine(container, annotated, resource::card_key(container, card_resource))
-    };
-    Ok(Request { grants: sharers.into_iter().map(grant).collect::<Result<_, _>>()?, warnings })
+    let warning =
+        |(key, _, result)| format!("{key} has no effect in attach mode, where pods share no state: {result}");
+    unmet.into_iter().filter(|&(_, is_asked, _)| is_asked).map(warning).collect()
 }
 
-/// An annotation is for each card, and a resource is the total over the container's cards.
-fn combine(container: &Value, annotated: Share, card_resource: Option<&str>) -> Result<Grant, Refusal> {
+/// A container's share and its number of cards. An annotation is for each card, and a resource is the
+/// total over them.
+fn combine(container: &Value, annotated: Share, card_resource: Option<&str>) -> Result<(Share, u64), Refusal> {
     let disagreement = |first: String, key: &str| Refusal::Disagreement {
         container: name_of(container).to_owned(),
         first,
@@ -132,10 +135,5 @@ fn combine(container: &Value, annotated: Share, card_resource: Option<&str>) -> 
     if let Some((annotated, _)) = annotated.cores.zip(cores).filter(|(a, b)| a != b) {
         return Err(disagreement(per_card(keys::CORES, &annotated), keys::CORES));
     }
-    let share = Share { memory: annotated.memory.or(memory), cores: annotated.cores.or(cores), ..annotated };
-    Ok(Grant {
-        container: name_of(container).to_owned(),
-        share,
-        cards_to_add: card_resource.is_none().then_some(cards),
-    })
+    Ok((Share { memory: annotated.memory.or(memory), cores: annotated.cores.or(cores), ..annotated }, cards))
 }

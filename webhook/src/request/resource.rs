@@ -3,11 +3,13 @@
 use aliquot_share::Memory;
 use serde_json::Value;
 
-use super::{Refusal, keys};
+use super::keys;
 use crate::pod;
+use crate::refusal::Refusal;
 
 /// The API server prints 8000 as "8k". Past this, a count is bytes or a slip: it would be a terabyte.
 const LARGEST: u64 = 999_999;
+const MIG_PREFIX: &str = "nvidia.com/mig-";
 
 pub fn field(container: &Value, key: &str) -> String {
     format!("container {:?}, resource {key}", pod::name_of(container))
@@ -15,12 +17,16 @@ pub fn field(container: &Value, key: &str) -> String {
 
 /// The resource through which a container asks for a card: the usual one, or one of NVIDIA's others.
 pub fn card_key<'a>(container: &'a Value, usual: &'a str) -> Option<&'a str> {
-    let is_card = |key: &&str| key.starts_with("nvidia.com/mig-") || key.starts_with("nvidia.com/gpu.");
+    let is_card = |key: &&str| key.starts_with(MIG_PREFIX) || key.starts_with("nvidia.com/gpu.");
     let others = pod::keys(&container["resources"]["limits"]).filter(is_card);
     [usual]
         .into_iter()
         .chain(others)
         .find(|key| pod::resource(container, key).is_some_and(|count| count != "0"))
+}
+
+pub fn asks_for_mig(container: &Value) -> bool {
+    pod::keys(&container["resources"]["limits"]).any(|key| key.starts_with(MIG_PREFIX))
 }
 
 pub fn count(container: &Value, key: &str) -> Result<Option<u64>, Refusal> {
@@ -44,11 +50,5 @@ pub fn count(container: &Value, key: &str) -> Result<Option<u64>, Refusal> {
         }
         _ => ("is not a count of cards", 1),
     };
-    let value = text.chars().take(64).collect();
-    Err(Refusal::Spelling {
-        field: field(container, key),
-        value,
-        fault: fault.into(),
-        spelling: spelling.to_string(),
-    })
+    Err(Refusal::spelling(field(container, key), &text, fault, spelling))
 }

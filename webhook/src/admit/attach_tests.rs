@@ -1,58 +1,37 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+use super::fixtures::*;
 use super::*;
-use crate::pod::{items, name_of};
+use crate::review::Reviewer;
 
-fn options() -> attach::Options {
-    attach::Options {
-        image: "aliquot:test".into(),
-        card_resource: "nvidia.com/gpu".into(),
-        runtime_class: None,
-    }
+/// With no cluster, and only the flags that are needed then.
+fn admit(pod: Value, rules: &Rules) -> Result<Admitted, Refusal> {
+    super::admit(pod, rules, Surroundings { nodes: &[], namespace: &Namespace::default() })
 }
 
-fn pod_with(annotations: Value, spec: Value) -> Value {
-    json!({ "kind": "Pod", "metadata": { "name": "p", "annotations": annotations }, "spec": spec })
-}
-
-fn annotated(annotations: Value) -> Value {
-    pod_with(annotations, json!({ "containers": [{ "name": "trainer" }, { "name": "server" }] }))
-}
-
-fn with_limits(annotations: Value, limits: Value) -> Value {
-    pod_with(annotations, json!({ "containers": [{ "name": "trainer", "resources": { "limits": limits } }] }))
+fn options() -> Rules {
+    rules("")
 }
 
 fn admitted(pod: Value) -> Value {
     admit(pod, &options()).unwrap().pod
 }
 
-/// Each container's share, as "name memory cores".
 fn shares(pod: Value) -> Vec<String> {
-    let pod = admitted(pod);
-    let describe = |container: &Value| {
-        let policy =
-            pod["metadata"]["annotations"][format!("policy.aliquot.dev/{}", name_of(container))].as_str()?;
-        let policy: Value = serde_json::from_str(policy).unwrap();
-        let part = |key: &str| policy[key].as_str().unwrap_or("-").to_owned();
-        Some(format!("{} {} {}", name_of(container), part("memory"), part("cores")))
-    };
-    pod::containers(&pod).filter_map(describe).collect()
+policies(&admitted(pod))
 }
 
 fn response(operation: &str, pod: Value) -> Value {
     let review = json!({ "request": { "uid": "7", "operation": operation, "object": pod } });
-    answer(serde_json::from_value(review).unwrap(), &options())["response"].take()
+    let (reviewer, runtime) = (Reviewer { rules: options(), cluster: None }, tokio::runtime::Builder::new_current_thread().build());
+runtime.unwrap().block_on(reviewer.answer(serde_json::from_value(review).unwrap()))["response"].take()
 }
 
 #[test]
 fn a_pod_that_asks_for_no_share_is_untouched() {
     let whole_card = with_limits(json!({ "team": "a" }), json!({ "nvidia.com/gpu": "1" }));
     assert_eq!(response("CREATE", whole_card), json!({ "uid": "7", "allowed": true }));
-}
-
-#[test]
-fn only_a_creation_is_changed() {
-    let pod = annotated(json!({ "aliquot.dev/cores": "30" }));
-    assert_eq!(response("UPDATE", pod), json!({ "uid": "7", "allowed": true }));
 }
 
 #[test]
@@ -241,11 +220,7 @@ fn the_installer_can_start_in_a_pod_that_runs_as_root() {
 
 #[test]
 fn the_card_resource_and_the_runtime_class_are_the_operators_choice() {
-    let options = attach::Options {
-        card_resource: "nvidia.com/gpu.shared".into(),
-        runtime_class: Some("nvidia".into()),
-        ..options()
-    };
+    let options = rules("--card-resource=nvidia.com/gpu.shared --runtime-class=nvidia");
     let spec = admit(annotated(json!({ "aliquot.dev/cores": "30" })), &options).unwrap().pod["spec"].take();
     assert_eq!(spec["containers"][0]["resources"]["limits"], json!({ "nvidia.com/gpu.shared": "1" }));
     assert_eq!(spec["runtimeClassName"], "nvidia");

@@ -1,0 +1,90 @@
+//! The node's cards, as NVML last saw them. NVML can hang on a failing card, so it has a thread of its own.
+
+mod nvml;
+mod place;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aliquot_share::{Bytes, Uuid};
+pub use place::Place;
+use tokio::sync::watch;
+
+const PERIOD: Duration = Duration::from_secs(1);
+const STALE_AFTER: Duration = Duration::from_secs(30);
+
+pub struct Survey {
+    taken: Instant,
+    /// The driver's version, or why NVML cannot be used. `None` before the first try.
+    pub driver: Option<Result<String, String>>,
+    /// Also those that have failed since they were found.
+    pub cards: Vec<Found>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub uuid: Uuid,
+    pub model: String,
+    pub place: Place,
+    pub total: Bytes,
+    pub usable: Bytes,
+    pub condition: Condition,
+    pub load: Load,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Healthy,
+    Mig,
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Load {
+    pub used: Bytes,
+    pub utilisation: Option<u32>,
+    pub celsius: Option<u32>,
+    pub watts: Option<f64>,
+    pub processes: Vec<Process>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    /// In the host's namespace.
+    pub pid: u32,
+    pub memory: Bytes,
+    /// Its part of the card's time since the last survey, from 0 to 1, if the driver can say.
+    pub busy: Option<f64>,
+}
+
+impl Survey {
+    pub fn new(driver: Option<Result<String, String>>, cards: Vec<Found>) -> Self {
+        Self { taken: Instant::now(), driver, cards }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.taken.elapsed() > STALE_AFTER
+    }
+
+    pub fn card(&self, uuid: Uuid) -> Option<&Found> {
+        self.cards.iter().find(|card| card.uuid == uuid)
+    }
+}
+
+/// Surveys the cards from now on. After a failure the library is loaded afresh, since it may have been upgraded.
+pub fn start(places: Vec<PathBuf>) -> watch::Receiver<Arc<Survey>> {
+    let (sender, receiver) = watch::channel(Arc::new(Survey::new(None, Vec::new())));
+    std::thread::spawn(move || {
+        let mut known = Vec::new();
+        loop {
+            let Err(error) = nvml::survey_until_failure(&places, &mut known, |survey| {
+                sender.send_replace(Arc::new(survey));
+                std::thread::sleep(PERIOD);
+            });
+            sender.send_replace(Arc::new(Survey::new(Some(Err(format!("{error:#}"))), Vec::new())));
+            std::thread::sleep(PERIOD);
+        }
+    });
+    receiver
+}

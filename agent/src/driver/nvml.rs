@@ -1,0 +1,138 @@
+//! The calls to NVML.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::path::PathBuf;
+
+use aliquot_share::{Bytes, Uuid};
+use anyhow::{Context, Result};
+use nvml_wrapper::bitmasks::event::EventTypes;
+use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::enums::event::XidError;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, EventSet, Nvml};
+
+use super::{Condition, Found, Load, Place, Process, Survey};
+
+/// The Xids that a program's own fault causes, and those that only inform: the card is as good as before.
+/// See <https://docs.nvidia.com/deploy/xid-errors/>.
+const HARMLESS_XIDS: [u64; 9] = [13, 31, 43, 45, 63, 68, 92, 94, 109];
+const MOST_EVENTS_AT_ONCE: usize = 64;
+
+/// Calls `publish` with one survey after another. `known` keeps the cards of the last.
+pub fn survey_until_failure(
+    places: &[PathBuf],
+    known: &mut Vec<Found>,
+    mut publish: impl FnMut(Survey),
+) -> Result<Infallible> {
+    let path = places.iter().find(|path| path.is_relative() || path.exists());
+    let path = path.with_context(|| format!("NVIDIA's driver is not there: there is no {}", places[0].display()))?;
+    let nvml = Nvml::builder().lib_path(path.as_os_str()).init();
+    let nvml = nvml.with_context(|| format!("cannot start NVML from {}", path.display()))?;
+    let events = listen_for_xids(&nvml);
+    // A card that has had a grave Xid needs a reset, which takes a restart of the driver or the agent.
+    let (mut xids, mut sampled_until) = (HashMap::new(), HashMap::new());
+
+    loop {
+        let version = nvml.sys_driver_version().context("NVML has stopped working")?;
+        for set in &events {
+            let arrived = std::iter::from_fn(|| set.wait(0).ok()).take(MOST_EVENTS_AT_ONCE);
+            xids.extend(arrived.filter_map(|event| match event.event_data? {
+                XidError::Value(xid) if !HARMLESS_XIDS.contains(&xid) => Some((uuid_of(&event.device).ok()?, xid)),
+                _ => None,
+            }));
+        }
+
+        let (mut cards, mut last_error) = (Vec::new(), None);
+        for index in 0..nvml.device_count().context("NVML cannot count the cards")? {
+            match nvml.device_by_index(index).and_then(|device| examine(&device, index, known, &mut sampled_until)) {
+                Ok(card) => cards.push(card),
+                Err(error) => last_error = Some(error.to_string()),
+            }
+        }
+        for card in &mut cards {
+            if let Some(xid) = xids.get(&card.uuid) {
+                card.condition = Condition::Failed(format!("the driver reported Xid {xid}"));
+            }
+        }
+        let cause = last_error.unwrap_or("NVML no longer lists it".into());
+        let lost = known.iter().filter(|before| cards.iter().all(|card| card.uuid != before.uuid));
+        let failed = |card: &Found| Found { condition: Condition::Failed(cause.clone()), load: Load::default(), ..card.clone() };
+        cards.extend(Vec::from_iter(lost.map(failed)));
+        cards.sort_by_key(|card| card.place.index);
+        known.clone_from(&cards);
+        publish(Survey::new(Some(Ok(version)), cards));
+    }
+}
+
+/// One set for each card, since a card that refuses would take a common set with it.
+fn listen_for_xids(nvml: &Nvml) -> Vec<EventSet<'_>> {
+    let listen = |index| {
+        let set = nvml.create_event_set().ok()?;
+        nvml.device_by_index(index).ok()?.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok()
+    };
+    (0..nvml.device_count().unwrap_or(0)).filter_map(listen).collect()
+}
+
+fn uuid_of(device: &Device) -> Result<Uuid, NvmlError> {
+    device.uuid()?.parse().map_err(|_| NvmlError::Unknown)
+}
+
+fn examine(device: &Device, index: u32, known: &[Found], sampled_until: &mut HashMap<Uuid, u64>) -> Result<Found, NvmlError> {
+    let uuid = uuid_of(device)?;
+    let is_mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
+    // A card in MIG mode may refuse to say.
+    let (total, reserved, used) = match device.memory_info() {
+        Ok(memory) => (memory.total, memory.reserved, memory.used),
+        Err(_) if is_mig => (0, 0, 0),
+        Err(error) => return Err(error),
+    };
+    let place = match known.iter().find(|card| card.uuid == uuid) {
+        Some(card) => Place { index, ..card.place.clone() },
+        None => Place::find(index, device.minor_number().ok(), device.pci_info().ok().map(|pci| pci.bus_id)),
+    };
+    let load = Load {
+        used: Bytes(used),
+        utilisation: device.utilization_rates().ok().map(|rates| rates.gpu),
+        celsius: device.temperature(TemperatureSensor::Gpu).ok(),
+        watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
+        processes: if is_mig { Vec::new() } else { processes(device, sampled_until.entry(uuid).or_default()) },
+    };
+    Ok(Found {
+        uuid,
+        model: device.name()?,
+        place,
+        total: Bytes(total),
+        usable: Bytes(total.saturating_sub(reserved)),
+        condition: if is_mig { Condition::Mig } else { Condition::Healthy },
+        load,
+    })
+}
+
+fn processes(device: &Device, sampled_until: &mut u64) -> Vec<Process> {
+    let since = *sampled_until;
+    let samples = match device.process_utilization_stats(since) {
+        Ok(samples) => Some(samples),
+        // Nothing has run.
+        Err(NvmlError::NotFound) => Some(Vec::new()),
+        Err(_) => None,
+    };
+    let fresh = || samples.iter().flatten().filter(move |sample| sample.timestamp > since);
+    *sampled_until = fresh().map(|sample| sample.timestamp).max().unwrap_or(since);
+    let busy = |pid| {
+        let own = || fresh().filter(|sample| sample.pid == pid).map(|sample| sample.sm_util.min(100));
+        samples.is_some().then(|| f64::from(own().sum::<u32>()) / own().count().max(1) as f64 / 100.0)
+    };
+
+    let computing = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
+    let mut listed = [computing, device.running_graphics_processes()].map(Result::unwrap_or_default).concat();
+    listed.sort_by_key(|process| process.pid);
+    listed.dedup_by_key(|process| process.pid);
+    let process = |listed: &nvml_wrapper::struct_wrappers::device::ProcessInfo| Process {
+        pid: listed.pid,
+        memory: Bytes(if let UsedGpuMemory::Used(bytes) = listed.used_gpu_memory { bytes } else { 0 }),
+        busy: busy(listed.pid),
+    };
+    listed.iter().map(process).collect()
+}

@@ -1,0 +1,8 @@
+apiVersion: v2
+name: aliquot
+description: Lets containers share NVIDIA cards, each held to its share of memory and time
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# Webhooks' match conditions came with 1.28.
+kubeVersion: ">=1.28.0-0"

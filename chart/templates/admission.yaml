@@ -1,0 +1,129 @@
+{{- $create := `[{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]` }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  annotations: {{ toJson .Values.webhook.configurationAnnotations }}
+  {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
+webhooks:
+  # While the webhook is down, what these match is refused. No other request is sent to it.
+  - name: pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
+    rules: {{ $create }}
+    # A later webhook may add a container that asks for a card, or an init container ahead of aliquot's.
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: asks-for-a-share
+        expression: >-
+          {{- include "aliquot.asksForShare" (list . "object") | nindent 10 }}
+          {{- if eq .Values.mode "dra" }} ||
+          (has(object.spec.resourceClaims) && object.spec.resourceClaims.exists(claim,
+            (has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('aliquot-share-')) ||
+            (has(claim.resourceClaimName) &&
+              claim.resourceClaimName.matches('.-aliquot(-(s(h(a(r(e-?)?)?)?)?)?)?[a-z0-9]{5}$'))))
+          {{- end }}
+
+  - name: enforced.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
+    rules: {{ $create }}
+    reinvocationPolicy: IfNeeded
+    namespaceSelector:
+      matchLabels: {aliquot.dev/enforce: "true"}
+    matchConditions:
+      - name: asks-for-a-card
+        expression: >-
+          {{- $isCard := printf "name == %q || name.matches('^nvidia[.]com/(gpu[.]|mig-)')" .Values.cardResource }}
+          {{- include "aliquot.hasLimit" (list "object" $isCard) | nindent 10 }}
+
+  {{- if .Values.compatibility.enabled }}
+
+  - name: hami.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
+    rules: {{ $create }}
+    reinvocationPolicy: IfNeeded
+    {{- range list "namespaceSelector" "objectSelector" }}
+    {{ . }}:
+      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
+    {{- end }}
+    matchConditions:
+      - name: asks-hami
+        expression: >-
+          {{- include "aliquot.asksHami" (list . "object") | nindent 10 }}
+  {{- end }}
+
+  - name: updates.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: changes-something-of-aliquots
+        expression: >-
+          {{- include "aliquot.keyChanged" "annotations" | nindent 10 }} ||
+          {{- include "aliquot.keyChanged" "labels" | nindent 10 }} ||
+          (has(object.spec.initContainers) && has(oldObject.spec.initContainers) &&
+            object.spec.initContainers.exists(now, now.name == 'aliquot-install' &&
+              oldObject.spec.initContainers.exists(was, was.name == now.name && was.image != now.image)))
+
+  - name: ephemeral.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}]
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: has-a-share
+        expression: >-
+          {{- include "aliquot.hasKey" (list "oldObject.metadata.annotations" "^policy[.]aliquot[.]dev/") | nindent 10 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  annotations: {{ toJson .Values.webhook.configurationAnnotations }}
+  {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
+webhooks:
+  # These only give early word of what pods would be told, so they are skipped while the webhook is down.
+  - name: namespaces.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/validate" "Ignore") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [namespaces]}]
+    matchConditions:
+      - name: sets-something-of-aliquots
+        expression: >-
+          oldObject == null ? {{ include "aliquot.hasKey" (list "object.metadata.annotations" "^aliquot[.]dev/") }} :
+          {{- include "aliquot.keyChanged" "annotations" | nindent 10 }}
+
+  {{- range list
+    (list "apps" "apps" "[deployments, statefulsets, daemonsets]" "object.spec.template")
+    (list "jobs" "batch" "[jobs]" "object.spec.template")
+    (list "cronjobs" "batch" "[cronjobs]" "object.spec.jobTemplate.spec.template") }}
+
+  - name: {{ first . }}.workloads.aliquot.dev
+    {{- include "aliquot.webhook" (list $ "/validate" "Ignore") | nindent 4 }}
+    rules: [{apiGroups: [{{ index . 1 }}], apiVersions: [v1], operations: [CREATE, UPDATE], resources: {{ index . 2 }}}]
+    matchConditions:
+      - name: asks-for-a-share
+        expression: >-
+          {{- include "aliquot.hasKey" (list "object.metadata.annotations" "^aliquot[.]dev/") | nindent 10 }} ||
+          {{- include "aliquot.asksForShare" (list $ (last .)) | nindent 10 }}
+          {{- if $.Values.compatibility.enabled }} ||
+          {{- include "aliquot.asksHami" (list $ (last .)) | nindent 10 }}
+          {{- end }}
+  {{- end }}
+
+  {{- if eq .Values.mode "dra" }}
+  {{- range list (list "resourceclaims" "object.spec") (list "resourceclaimtemplates" "object.spec.spec") }}
+
+  - name: {{ first . }}.aliquot.dev
+    {{- include "aliquot.webhook" (list $ "/validate" "Fail") | nindent 4 }}
+    rules: [{apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE], resources: [{{ first . }}]}]
+    matchConditions:
+      - name: is-not-from-aliquot-or-the-claim-controller
+        expression: >-
+          !(request.userInfo.username in [
+            'system:serviceaccount:{{ $.Release.Namespace }}:aliquot-webhook',
+            'system:serviceaccount:kube-system:resource-claim-controller',
+            'system:kube-controller-manager'])
+      - name: wants-aliquots-cards-or-names
+        expression: >-
+          (has(object.metadata.name) && object.metadata.name.startsWith('aliquot-share-')) ||
+          (has({{ last . }}.devices) && has({{ last . }}.devices.requests) && {{ last . }}.devices.requests.exists(r,
+            (has(r.exactly) && r.exactly.deviceClassName == 'aliquot.dev') ||
+            (has(r.firstAvailable) && r.firstAvailable.exists(way, way.deviceClassName == 'aliquot.dev'))))
+  {{- end }}
+  {{- end }}

@@ -1,0 +1,142 @@
+{{- $agent := .Values.agent }}
+{{- $paths := .Values.paths }}
+{{- $isDra := eq .Values.mode "dra" }}
+{{- $simulated := .Values.simulatedCards }}
+{{- $machine := printf "%s/simulator-%s" $paths.state (toJson $simulated | sha256sum | trunc 8) }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}
+spec:
+  # Two agents must never run on one node. Running pods need none, so many nodes can go at once.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
+  selector:
+    matchLabels: {app.kubernetes.io/name: aliquot-agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: aliquot-agent}
+    spec:
+      {{- include "aliquot.placement" (list . $agent) | nindent 6 }}
+      {{- if and $agent.nodeLabels (not $agent.nodeSelector) (not $simulated) }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              {{- range $agent.nodeLabels }}
+              - matchExpressions:
+                  - {key: {{ quote . }}, operator: Exists}
+                  - {key: {{ quote . }}, operator: NotIn, values: ["false"]}
+              {{- end }}
+      {{- end }}
+      serviceAccountName: aliquot-agent
+      # The driver lists processes by the host's PIDs.
+      hostPID: true
+      securityContext: {runAsUser: 0}
+      {{- if $simulated }}
+      {{- $sizes := list }}
+      {{- $models := list }}
+      {{- range $simulated }}
+      {{- $sizes = append $sizes .memory }}
+      {{- $models = append $models (.model | default "GPU") }}
+      {{- end }}
+      initContainers:
+        - name: simulator
+          {{- include "aliquot.container" . | nindent 10 }}
+          command:
+            - aliquot
+            - simulator
+            - create
+            - {{ quote $machine }}
+            - --reuse
+            - {{ join "," $sizes | printf "--cards=%s" | quote }}
+            - {{ join "," $models | printf "--models=%s" | quote }}
+            - {{ printf "--cdi-spec=%s/simulated-gpu.json" $paths.cdi | quote }}
+          resources: {{ toJson $agent.resources }}
+          securityContext: {{- include "aliquot.restricted" . | nindent 12 }}
+          volumeMounts:
+            - {name: state, mountPath: {{ quote $paths.state }}}
+            - {name: cdi, mountPath: {{ quote $paths.cdi }}}
+      {{- end }}
+      containers:
+        - name: agent
+          {{- include "aliquot.container" . | nindent 10 }}
+          command: [aliquot-agent]
+          args:
+            - --mode={{ .Values.mode }}
+            - --listen=0.0.0.0:{{ $agent.port }}
+            - {{ printf "--driver-root=%s" (ternary "/driver-root" $machine (empty $simulated)) | quote }}
+            - {{ printf "--kubelet-dir=%s" $paths.kubelet | quote }}
+            - {{ printf "--cdi-dir=%s" $paths.cdi | quote }}
+            - {{ printf "--static-cdi-dir=%s" $paths.staticCdi | quote }}
+            - {{ printf "--state-dir=%s" $paths.state | quote }}
+            - {{ printf "--run-dir=%s" $paths.run | quote }}
+            - --memory-ratio={{ .Values.oversubscription.memory }}
+            - --cores-ratio={{ .Values.oversubscription.cores }}
+            - --pods-per-card={{ .Values.podsPerCard }}
+            - --card-resource={{ .Values.cardResource }}
+            {{- if not .Values.board }}
+            - --no-board
+            {{- end }}
+            {{- if .Values.compatibility.enabled }}
+            - --compatibility
+            {{- end }}
+            {{- if .Values.watchdog.evict }}
+            - --evict
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if $simulated }}
+            - {name: SIMULATED_GPU_DIR, value: {{ quote $machine }}}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ $agent.port }}}
+          livenessProbe:
+            httpGet: {port: metrics, path: /healthz}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {port: metrics, path: /readyz}
+            periodSeconds: 5
+          resources: {{ toJson $agent.resources }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if $simulated }}
+            # To read and remove what tenants' users have made.
+            capabilities: {drop: [ALL], add: [DAC_OVERRIDE, FOWNER]}
+            {{- else }}
+            # NVML opens the cards' device files, and only a privileged container may.
+            privileged: true
+            {{- end }}
+          volumeMounts:
+            - {name: state, mountPath: {{ quote $paths.state }}}
+            - {name: run, mountPath: {{ quote $paths.run }}}
+            {{- if $isDra }}
+            - {name: cdi, mountPath: {{ quote $paths.cdi }}}
+            - {name: static-cdi, mountPath: {{ quote $paths.staticCdi }}, readOnly: true}
+            - {name: registry, mountPath: {{ printf "%s/plugins_registry" $paths.kubelet | quote }}}
+            {{- else }}
+            - name: pods
+              mountPath: {{ printf "%s/pods" $paths.kubelet | quote }}
+              readOnly: true
+              mountPropagation: HostToContainer
+            {{- end }}
+            {{- if not $simulated }}
+            - {name: driver, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            - {name: devices, mountPath: /dev}
+            {{- end }}
+      volumes:
+        - {name: state, hostPath: {path: {{ quote $paths.state }}, type: DirectoryOrCreate}}
+        - {name: run, hostPath: {path: {{ quote $paths.run }}, type: DirectoryOrCreate}}
+        {{- if or $isDra $simulated }}
+        - {name: cdi, hostPath: {path: {{ quote $paths.cdi }}, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if $isDra }}
+        - {name: static-cdi, hostPath: {path: {{ quote $paths.staticCdi }}, type: DirectoryOrCreate}}
+        - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" $paths.kubelet | quote }}, type: Directory}}
+        {{- else }}
+        - {name: pods, hostPath: {path: {{ printf "%s/pods" $paths.kubelet | quote }}, type: Directory}}
+        {{- end }}
+        {{- if not $simulated }}
+        - {name: driver, hostPath: {path: {{ quote $paths.driverRoot }}}}
+        - {name: devices, hostPath: {path: /dev}}
+        {{- end }}

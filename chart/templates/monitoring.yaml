@@ -1,0 +1,46 @@
+{{- $monitoring := .Values.monitoring }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}
+spec:
+  clusterIP: None
+  # An agent that is not ready says so in its metrics.
+  publishNotReadyAddresses: true
+  selector: {app.kubernetes.io/name: aliquot-agent}
+  ports:
+    - {name: metrics, port: {{ .Values.agent.port }}, targetPort: metrics}
+{{- if $monitoring.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}
+  {{- with $monitoring.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: aliquot-agent}
+  endpoints:
+    - port: metrics
+      interval: {{ $monitoring.serviceMonitor.interval }}
+      # The namespace, pod and container are the tenant's, not the agent's.
+      honorLabels: true
+{{- end }}
+{{- if $monitoring.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "aliquot.namespaced" (list . "aliquot") | nindent 2 }}
+  {{- with $monitoring.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if $monitoring.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "aliquot.namespaced" (list . "aliquot-dashboard") | nindent 2 }}
+  {{- with $monitoring.dashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  aliquot.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}

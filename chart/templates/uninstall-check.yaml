@@ -1,0 +1,27 @@
+{{- if eq .Values.mode "dra" }}
+# The kubelet cannot finish deleting a pod whose claim's driver is gone, so no such pod may be left.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+  {{- include "aliquot.namespaced" (list . "aliquot-uninstall-check") | nindent 2 }}
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 120
+  template:
+    spec:
+      {{- include "aliquot.placement" (list . .Values.webhook) | nindent 6 }}
+      serviceAccountName: aliquot-webhook
+      restartPolicy: Never
+      containers:
+        - name: check
+          {{- include "aliquot.container" . | nindent 10 }}
+          command: [aliquot-webhook, --check-uninstall, --image=none]
+          resources: {{ toJson .Values.webhook.resources }}
+          securityContext:
+            runAsNonRoot: true
+            {{- include "aliquot.restricted" . | nindent 12 }}
+{{- end }}

@@ -1,0 +1,47 @@
+{{- $isDra := eq .Values.mode "dra" }}
+{{- $makesCertificates := not .Values.webhook.certificate.secretName }}
+{{- include "aliquot.account" (list . "aliquot-webhook") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  {{- if $makesCertificates }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [aliquot-webhook]
+    verbs: [get, patch]
+  {{- end }}
+  {{- if $isDra }}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
+  {{- if and $isDra .Values.preemption }}
+  - {apiGroups: [""], resources: [pods], verbs: [watch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes, persistentvolumeclaims, persistentvolumes], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+rules:
+  {{- if $makesCertificates }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [aliquot-webhook], verbs: [get, patch]}
+  {{- end }}
+  {{- if and $isDra .Values.preemption }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [aliquot-webhook], verbs: [get, patch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: aliquot-webhook}
+subjects:
+  - {kind: ServiceAccount, name: aliquot-webhook, namespace: {{ .Release.Namespace | quote }}}

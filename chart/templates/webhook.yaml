@@ -1,0 +1,124 @@
+{{- $webhook := .Values.webhook }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+spec:
+  replicas: {{ $webhook.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {app.kubernetes.io/name: aliquot-webhook}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: aliquot-webhook}
+    spec:
+      {{- include "aliquot.placement" (list . $webhook) | nindent 6 }}
+      serviceAccountName: aliquot-webhook
+      terminationGracePeriodSeconds: {{ add $webhook.drainSeconds 15 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: aliquot-webhook}
+      containers:
+        - name: webhook
+          {{- include "aliquot.container" . | nindent 10 }}
+          command: [aliquot-webhook]
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --listen=0.0.0.0:{{ $webhook.port }}
+            - --drain={{ $webhook.drainSeconds }}s
+            - --mode={{ .Values.mode }}
+            - {{ printf "--image=%s" (include "aliquot.image" .) | quote }}
+            - --card-resource={{ .Values.cardResource }}
+            - --placement={{ .Values.placement }}
+            - --keep-templates={{ $webhook.keepTemplates }}
+            - --strict
+            {{- if .Values.writeResources }}
+            - --write-resources
+            {{- end }}
+            {{- if and .Values.preemption (eq .Values.mode "dra") }}
+            - --preempt
+            {{- end }}
+            {{- with .Values.runtimeClass }}
+            - --runtime-class={{ . }}
+            {{- end }}
+            {{- with .Values.schedulerName }}
+            - --scheduler-name={{ . }}
+            {{- end }}
+            {{- range .Values.expectedCards }}
+            - {{ printf "--expected-card=%s=%s" .model .memory | quote }}
+            {{- end }}
+            {{- if $webhook.certificate.secretName }}
+            - --tls-cert=/tls/tls.crt
+            - --tls-key=/tls/tls.key
+            {{- else }}
+            - --certificate-lifetime={{ $webhook.certificate.lifetime }}
+            {{- end }}
+            {{- with .Values.compatibility }}
+            {{- if .enabled }}
+            - --compatibility
+            - --volcano-memory-factor={{ int .volcano.memoryFactor }}
+            {{- range $key, $value := .hami }}
+            - --hami-{{ kebabcase $key }}={{ $value }}
+            {{- end }}
+            {{- range .retiredSchedulers }}
+            - --retired-scheduler={{ . }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: https, containerPort: {{ $webhook.port }}}
+          # It listens once it has its certificate and knows the cluster.
+          startupProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            periodSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /readyz}
+            periodSeconds: 2
+          resources: {{ toJson $webhook.resources }}
+          securityContext:
+            runAsNonRoot: true
+            {{- include "aliquot.restricted" . | nindent 12 }}
+      {{- with $webhook.certificate.secretName }}
+          volumeMounts:
+            - {name: tls, mountPath: /tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+spec:
+  selector: {app.kubernetes.io/name: aliquot-webhook}
+  ports:
+    - {name: https, port: 443, targetPort: https}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: aliquot-webhook}
+{{- if not $webhook.certificate.secretName }}
+---
+# The webhook fills this and the Lease. Since they exist already, it needs no right to create any.
+apiVersion: v1
+kind: Secret
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+{{- end }}
+{{- if and .Values.preemption (eq .Values.mode "dra") }}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}
+{{- end }}
