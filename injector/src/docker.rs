@@ -12,9 +12,6 @@ use crate::home::Home;
 use crate::options::ShareOptions;
 use crate::{embedded, exec, simulator};
 
-/// Debian's loader searches the first, and Red Hat's the second.
-const SYSTEM_LIBRARY_DIRS: [&str; 2] = ["/usr/lib", "/usr/lib64"];
-
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
@@ -54,7 +51,7 @@ pub fn run(options: Options) -> Result<()> {
         mounts.push(bind(&simulator::chosen_machine(&home, dir)?, aliquot_simulator::DEFAULT_DIR)?);
         let driver = home.simulated_driver()?;
         for (library, _) in embedded::SIMULATED_DRIVER {
-            for dir in SYSTEM_LIBRARY_DIRS {
+            for dir in simulator::SYSTEM_LIBRARY_DIRS {
                 mounts.push(bind(&driver.join(library), &format!("{dir}/{library}"))? + ",readonly");
             }
         }

@@ -1,7 +1,9 @@
 //! Writing files that other processes and users may be reading.
 
+use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -15,15 +17,31 @@ pub fn make_dir(dir: &Path, mode: u32) -> Result<()> {
         return Ok(());
     }
     dir.parent().map_or(Ok(()), |parent| make_dir(parent, READABLE_BY_ALL))?;
-    match fs::create_dir(dir) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && dir.is_dir() => Ok(()),
-        created => created.and_then(|()| fs::set_permissions(dir, Permissions::from_mode(mode))),
+    match create_whole(dir, mode) {
+        Err(_) if dir.is_dir() => Ok(()),
+        created => created,
     }
     .with_context(|| format!("cannot create {}", dir.display()))
 }
 
+/// The folder has its mode before it has its name, or another user who raced to make it would be shut out.
+fn create_whole(dir: &Path, mode: u32) -> io::Result<()> {
+    let dir = std::path::absolute(dir)?;
+    let mut draft = tempfile::tempdir_in(dir.parent().unwrap_or(&dir))?;
+    fs::set_permissions(draft.path(), Permissions::from_mode(mode))?;
+    let [from, to] = [draft.path(), &dir].map(|path| CString::new(path.as_os_str().as_bytes()));
+    let (from, to, here) = (from?, to?, libc::AT_FDCWD);
+    // SAFETY: both paths are C strings.
+    if unsafe { libc::renameat2(here, from.as_ptr(), here, to.as_ptr(), libc::RENAME_NOREPLACE) } == 0 {
+        draft.disable_cleanup(true);
+        return Ok(());
+    }
+    // Not every file system can rename without replacing.
+    fs::create_dir(&dir).and_then(|()| fs::set_permissions(&dir, Permissions::from_mode(mode)))
+}
+
 /// Gives `dir/name` these contents in one step. A process that has the old file mapped keeps it.
-pub fn put(dir: &Path, name: &str, contents: &[u8]) -> Result<()> {
+pub fn put(dir: &Path, name: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
     let path = dir.join(name);
     if fs::read(&path).is_ok_and(|present| present == contents) {
         return Ok(());

@@ -104,12 +104,9 @@ impl Home {
     pub fn board(&self, simulated_machine: Option<&Path>) -> Result<PathBuf> {
         let shared = simulated_machine.map_or(SHARED_BOARD.into(), |machine| machine.join("board"));
         let is_open_to_all = |dir: fs::Metadata| dir.is_dir() && dir.mode() & 0o7777 == OPEN_TO_ALL;
-        // Another run that has just made it may not have set its mode yet.
-        let is_usable = |attempt| {
-            std::thread::sleep(std::time::Duration::from_millis(20) * attempt);
-            fs::symlink_metadata(&shared).is_ok_and(is_open_to_all)
-        };
-        if files::make_dir(&shared, OPEN_TO_ALL).is_ok() && (0..4).any(is_usable) {
+        if files::make_dir(&shared, OPEN_TO_ALL).is_ok()
+            && fs::symlink_metadata(&shared).is_ok_and(is_open_to_all)
+        {
             return Ok(shared);
         }
         let own = self.0.join("board");

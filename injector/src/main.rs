@@ -36,7 +36,7 @@ enum Command {
     Docker(docker::Options),
     /// Prove that the limits hold on a card, in under two minutes.
     Check(check::Options),
-    /// Create or inspect a machine with simulated cards.
+    /// Create, inspect or upset a machine with simulated cards.
     #[command(subcommand)]
     Simulator(simulator::Command),
     /// Write the library and its preload list into a folder, as a pod's init container does.

@@ -82,7 +82,7 @@ pub fn run(options: Options) -> Result<bool> {
     let (card, driver) = (device.name()?, nvml.sys_driver_version()?);
     let bench = Bench::new(device, !options.without_limits).context("cannot start on the card")?;
 
-    let simulated = card == CardIdentity::MODEL;
+    let simulated = card.starts_with(CardIdentity::MODEL_PREFIX);
     let subject = Subject {
         aliquot: env!("CARGO_PKG_VERSION"),
         card,

@@ -27,12 +27,15 @@ pub struct Properties {
 }
 
 /// The cards that `CUDA_VISIBLE_DEVICES` names by index or by UUID prefix. A bad entry ends the list.
-pub fn visible_cards(count: usize) -> Vec<usize> {
-    let Ok(list) = std::env::var("CUDA_VISIBLE_DEVICES") else { return (0..count).collect() };
-    let find = |entry: &str| match entry.parse() {
-        Ok(index) => (index < count).then_some(index),
-        Err(_) => (0..count)
-            .find(|&card| entry.starts_with("GPU-") && CardIdentity(card).uuid_text().starts_with(entry)),
+pub fn visible_cards(present: &[usize]) -> Vec<usize> {
+    let Ok(list) = std::env::var("CUDA_VISIBLE_DEVICES") else { return present.to_vec() };
+    let is_named = |card: usize, entry: &str| {
+        let uuids = [CardIdentity(card).uuid_text(), CardIdentity(card).instance_uuid_text()];
+        entry.contains('-') && uuids.iter().any(|uuid| uuid.starts_with(entry))
+    };
+    let find = |entry: &str| match entry.parse::<usize>() {
+        Ok(index) => present.get(index).copied(),
+        Err(_) => present.iter().copied().find(|&card| is_named(card, entry)),
     };
     list.split(',').map_while(|entry| find(entry.trim())).collect()
 }
@@ -107,12 +110,16 @@ exports! {
     }
 
     fn cuDeviceGetName @ 2000 (name: Out<c_char>, capacity: i32, device: i32) {
-        identity(device)?;
-        Ok(name.set_text(CardIdentity::MODEL, capacity.max(0) as usize)?)
+        let CardIdentity(card) = identity(device)?;
+        Ok(name.set_text(&driver::lock()?.machine().settings().model(card), capacity.max(0) as usize)?)
     }
 
-    fn cuDeviceGetUuid @ 9020 | cuDeviceGetUuid_v2 @ 11040 (uuid: Out<[u8; 16]>, device: i32) {
-        Ok(uuid.set(identity(device)?.uuid())?)
+    fn cuDeviceGetUuid @ 9020 (uuid: Out<[u8; 16]>, device: i32) { Ok(uuid.set(identity(device)?.uuid())?) }
+
+    // Only this version knows of MIG.
+    fn cuDeviceGetUuid_v2 @ 11040 (uuid: Out<[u8; 16]>, device: i32) {
+        let card = identity(device)?;
+        Ok(uuid.set(if driver::lock()?.machine().settings().mig { card.instance_uuid() } else { card.uuid() })?)
     }
 
     fn cuDeviceGetPCIBusId @ 4010 (id: Out<c_char>, capacity: i32, device: i32) {

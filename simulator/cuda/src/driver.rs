@@ -144,7 +144,7 @@ exports! {
         let mut driver = DRIVER.lock();
         if driver.is_none() {
             let machine = machine().ok_or(Error::NoDevice)?;
-            let cards = crate::device::visible_cards(machine.settings().cards_mib.len());
+            let cards = crate::device::visible_cards(machine.visible_cards());
             require(!cards.is_empty(), Error::NoDevice)?;
             // SAFETY: the handler only stores to an atomic.
             unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };

@@ -12,6 +12,8 @@ pub struct CardIdentity(pub usize);
 impl CardIdentity {
     /// The model, which says plainly what it is.
     pub const MODEL: &str = "Simulated GPU";
+    /// How the name of every simulated model starts.
+    pub const MODEL_PREFIX: &str = "Simulated ";
     /// The compute capability.
     pub const CAPABILITY: (i32, i32) = (8, 0);
 
@@ -22,8 +24,17 @@ impl CardIdentity {
 
     /// The UUID as NVML gives it.
     pub fn uuid_text(self) -> String {
-        let hex = format!("{:032x}", u128::from_be_bytes(self.uuid()));
-        format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        spell("GPU", self.uuid())
+    }
+
+    /// The UUID of its MIG instance, as CUDA gives it.
+    pub fn instance_uuid(self) -> [u8; 16] {
+        self.uuid().map(|byte| !byte)
+    }
+
+    /// The same as NVML gives it.
+    pub fn instance_uuid_text(self) -> String {
+        spell("MIG", self.instance_uuid())
     }
 
     /// The PCI bus number.
@@ -35,4 +46,9 @@ impl CardIdentity {
     pub fn bus_id(self) -> String {
         format!("0000:{:02X}:00.0", self.bus())
     }
+}
+
+fn spell(kind: &str, uuid: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+    format!("{kind}-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
 }

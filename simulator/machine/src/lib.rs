@@ -6,6 +6,7 @@
 
 pub mod abi;
 mod card;
+mod faults;
 mod identity;
 mod machine;
 mod report;
@@ -13,8 +14,9 @@ mod session;
 mod settings;
 mod shared;
 
+pub use faults::{Condition, Xid};
 pub use identity::{CUDA_VERSION, CardIdentity, DRIVER_VERSION};
-pub use machine::{DEFAULT_DIR, DIR_VARIABLE, Error, Machine};
+pub use machine::{DEFAULT_DIR, DEVICES_DIR, DIR_VARIABLE, Error, Machine};
 pub use report::{CardReport, ProcessReport, UtilisationSample};
 pub use session::{ContextId, OutOfMemory, Session, UNTIL_MET};
 pub use settings::{Pids, Settings};

@@ -12,6 +12,8 @@ use crate::{Session, Settings};
 pub const DIR_VARIABLE: &str = "SIMULATED_GPU_DIR";
 /// Where the libraries look without that variable. A container mounts the folder here.
 pub const DEFAULT_DIR: &str = "/run/simulated-gpu";
+/// Where this folder exists, a process sees only the cards whose index is the name of a file in it.
+pub const DEVICES_DIR: &str = "/dev/simulated-gpu";
 
 const SETTINGS_FILE: &str = "settings.json";
 
@@ -27,6 +29,14 @@ pub enum Error {
     /// The settings break a rule.
     #[error("impossible settings: {0}")]
     Settings(&'static str),
+    /// The index is past the last card.
+    #[error("there is no card {card}: the machine's cards are 0 to {last}")]
+    NoSuchCard {
+        /// The index.
+        card: usize,
+        /// The highest that there is.
+        last: usize,
+    },
     /// A file could not be read or written.
     #[error("cannot use the simulated machine in {}: {}", .0.display(), .1)]
     File(PathBuf, io::Error),
@@ -35,6 +45,8 @@ pub enum Error {
 /// An open machine.
 pub struct Machine {
     settings: Settings,
+    visible: Vec<usize>,
+    pub(crate) dir: PathBuf,
     pub(crate) shared: Shared,
 }
 
@@ -69,7 +81,15 @@ impl Machine {
         if let Some(rule) = settings.fault() {
             return Err(Error::Settings(rule));
         }
-        Ok(Self { settings, shared: Shared::open(dir).map_err(failed)? })
+        let devices = Path::new(DEVICES_DIR);
+        let is_visible = |card: &usize| !devices.is_dir() || devices.join(card.to_string()).exists();
+        let visible = (0..settings.cards_mib.len()).filter(is_visible).collect();
+        Ok(Self {
+            settings,
+            visible,
+            dir: std::path::absolute(dir).map_err(failed)?,
+            shared: Shared::open(dir).map_err(failed)?,
+        })
     }
 
     /// Opens the machine that this process's environment names.
@@ -80,6 +100,11 @@ impl Machine {
     /// The settings that it was created with.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// The cards that this process can see, as a container sees only those whose device nodes it has.
+    pub fn visible_cards(&self) -> &[usize] {
+        &self.visible
     }
 
     /// Locks the machine and brings it up to the present.

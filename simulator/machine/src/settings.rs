@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Nanos;
 use crate::card::MAX_CARDS;
+use crate::{CardIdentity, Nanos};
 
 /// Which PIDs NVML reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,16 @@ pub struct Settings {
     pub indirect_look_ups: bool,
     /// Functions that answer "not supported", and that `cuGetProcAddress` does not know.
     pub unsupported: Vec<String>,
+    // The rest are written only when set, so that older libraries can open a machine that has none of them.
+    /// The model of each card, or one for all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
+    /// Whether each card is one MIG instance, whose parent a process has no right to ask about.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mig: bool,
+    /// Whether NVML lists processes as the clients of an MPS server.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub mps: bool,
 }
 
 impl Default for Settings {
@@ -72,6 +82,9 @@ impl Default for Settings {
             pids: Pids::Translated,
             indirect_look_ups: false,
             unsupported: Vec::new(),
+            models: Vec::new(),
+            mig: false,
+            mps: false,
         }
     }
 }
@@ -80,6 +93,14 @@ impl Settings {
     /// Whether the function with this exported name works.
     pub fn supports(&self, function: &str) -> bool {
         !self.unsupported.iter().any(|name| name == function)
+    }
+
+    /// The name of a card, which always says that it is simulated.
+    pub fn model(&self, card: usize) -> String {
+        let Some(model) = self.models.get(card).or(self.models.first()) else {
+            return CardIdentity::MODEL.into();
+        };
+        format!("{}{}", CardIdentity::MODEL_PREFIX, model.trim_start_matches(CardIdentity::MODEL_PREFIX))
     }
 
     /// The size of a page in bytes.
@@ -94,6 +115,7 @@ impl Settings {
     /// The first rule that the settings break.
     pub(crate) fn fault(&self) -> Option<&'static str> {
         let fits = |&mib: &u64| mib > self.reserved_mib && mib <= 16 << 20;
+        let is_name = |model: &String| (1..=50).contains(&model.len()) && !model.contains(char::is_control);
         [
             ((1..=MAX_CARDS).contains(&self.cards_mib.len()), "a machine has 1 to 16 cards"),
             (
@@ -104,6 +126,11 @@ impl Settings {
                 self.cards_mib.iter().all(|&mib| (1..mib).contains(&self.context_mib)),
                 "a context takes at least 1Mi, and less than a card",
             ),
+            (
+                [0, 1, self.cards_mib.len()].contains(&self.models.len()),
+                "there is one model for each card, or one for all",
+            ),
+            (self.models.iter().all(is_name), "a model's name has 1 to 50 bytes, on one line"),
             (self.context_ms <= 60_000, "a context takes at most a minute to create"),
             ((1..=1024).contains(&self.page_mib), "a page has from 1Mi to 1Gi"),
             (self.multiprocessors > 0, "a card has at least one multiprocessor"),

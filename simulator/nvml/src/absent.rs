@@ -19,14 +19,14 @@ exports! {
         | nvmlDeviceGetGpuOperationMode | nvmlDeviceGetGridLicensableFeatures_v4
         | nvmlDeviceGetGspFirmwareVersion | nvmlDeviceGetHostVgpuMode | nvmlDeviceGetInforomImageVersion
         | nvmlDeviceGetInforomVersion | nvmlDeviceGetJpgUtilization | nvmlDeviceGetLastBBXFlushTime
-        | nvmlDeviceGetMaxClockInfo | nvmlDeviceGetMaxMigDeviceCount | nvmlDeviceGetMaxPcieLinkGeneration
-        | nvmlDeviceGetMaxPcieLinkWidth | nvmlDeviceGetMemoryErrorCounter | nvmlDeviceGetMigMode
+        | nvmlDeviceGetMaxClockInfo | nvmlDeviceGetMaxPcieLinkGeneration
+        | nvmlDeviceGetMaxPcieLinkWidth | nvmlDeviceGetMemoryErrorCounter
         | nvmlDeviceGetModuleId | nvmlDeviceGetMultiGpuBoard | nvmlDeviceGetOfaUtilization
         | nvmlDeviceGetPcieReplayCounter | nvmlDeviceGetPcieThroughput | nvmlDeviceGetPerformanceState
-        | nvmlDeviceGetPersistenceMode | nvmlDeviceGetPowerState | nvmlDeviceGetPowerUsage
+        | nvmlDeviceGetPersistenceMode | nvmlDeviceGetPowerState
         | nvmlDeviceGetRemappedRows | nvmlDeviceGetRetiredPages | nvmlDeviceGetRetiredPagesPendingStatus
         | nvmlDeviceGetSerial | nvmlDeviceGetSupportedClocksThrottleReasons
-        | nvmlDeviceGetSupportedMemoryClocks | nvmlDeviceGetTemperature | nvmlDeviceGetTemperatureThreshold
+        | nvmlDeviceGetSupportedMemoryClocks | nvmlDeviceGetTemperatureThreshold
         | nvmlDeviceGetVbiosVersion | nvmlDeviceGetVirtualizationMode | nvmlDeviceValidateInforom () {
         Err(Error::NotSupported)
     }

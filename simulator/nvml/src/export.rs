@@ -13,9 +13,12 @@ pub enum Error {
     Uninitialized = 1,
     InvalidArgument = 2,
     NotSupported = 3,
+    NoPermission = 4,
     NotFound = 6,
     InsufficientSize = 7,
     DriverNotLoaded = 9,
+    Timeout = 10,
+    GpuIsLost = 15,
     ArgumentVersionMismatch = 25,
 }
 

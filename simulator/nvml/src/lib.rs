@@ -7,6 +7,9 @@ mod export;
 
 mod absent;
 mod device;
+mod event;
+mod mig;
 mod private_table;
 mod process;
+mod sensors;
 mod system;

@@ -6,6 +6,9 @@ use crate::device::Device;
 use crate::export::{Error, Result, machine};
 
 const NO_MIG_INSTANCE: u32 = u32::MAX;
+/// Above the largest real PID.
+const MPS_SERVER_PID: u32 = 5_000_000;
+const MPS_SERVER_BYTES: u64 = 30 << 20;
 
 #[repr(C)]
 struct ProcessV1 {
@@ -69,8 +72,28 @@ fn require_version_1<T>(version: u32) -> Result {
     if version == size_of::<T>() as u32 | 1 << 24 { Ok(()) } else { Err(Error::ArgumentVersionMismatch) }
 }
 
+/// Under MPS this is the server, which comes with its first client, and not the clients.
 pub fn compute_processes(device: Device) -> Result<Vec<Process>> {
-    let (card, machine) = (device.card()?, machine()?);
+    let mut processes = cuda_processes(device)?;
+    if machine()?.settings().mps {
+        processes.truncate(1);
+        processes
+            .iter_mut()
+            .for_each(|server| (server.pid, server.memory) = (MPS_SERVER_PID, MPS_SERVER_BYTES));
+    }
+    Ok(processes)
+}
+
+fn mps_clients(device: Device) -> Result<Vec<Process>> {
+    if machine()?.settings().mps { cuda_processes(device) } else { device.card().map(|_| Vec::new()) }
+}
+
+fn narrow(processes: Vec<Process>) -> impl Iterator<Item = ProcessV1> {
+    processes.into_iter().map(|Process { pid, memory, .. }| ProcessV1 { pid, memory })
+}
+
+fn cuda_processes(device: Device) -> Result<Vec<Process>> {
+    let (card, machine) = (device.readable_card()?, machine()?);
     let processes = machine.session().report(card).processes.into_iter().filter_map(|process| {
         let (pid, memory) = (process.listed_pid(machine.settings().pids)?, process.listed_bytes);
         Some(Process { pid, memory, gpu_instance: NO_MIG_INSTANCE, compute_instance: NO_MIG_INSTANCE })
@@ -102,14 +125,18 @@ pub fn answer_no_rows(device: Device, count: Out<u32>) -> Result {
 
 fn samples(device: Device, after_us: u64) -> Result<Vec<Sample>> {
     let (card, machine) = (device.card()?, machine()?);
-    if !machine.settings().process_samples {
+    if !machine.settings().process_samples || machine.settings().mig {
         return Err(Error::NotSupported);
     }
     let mut session = machine.session();
     let samples = session.report(card).processes.into_iter().filter_map(|process| {
         let sample = session.sample(card, process.host_pid, after_us)?;
         Some(Sample {
-            pid: process.listed_pid(machine.settings().pids)?,
+            pid: if machine.settings().mps {
+                MPS_SERVER_PID
+            } else {
+                process.listed_pid(machine.settings().pids)?
+            },
             timestamp_us: sample.timestamp_us,
             compute_percent: sample.percent,
             memory_encoder_decoder_percent: [0; 3],
@@ -120,8 +147,7 @@ fn samples(device: Device, after_us: u64) -> Result<Vec<Sample>> {
 
 exports! {
     fn nvmlDeviceGetComputeRunningProcesses (device: Device, count: Out<u32>, rows: Out<ProcessV1>) {
-        let processes = compute_processes(device)?.into_iter();
-        answer_rows(processes.map(|Process { pid, memory, .. }| ProcessV1 { pid, memory }), count, rows)
+        answer_rows(narrow(compute_processes(device)?), count, rows)
     }
 
     fn nvmlDeviceGetComputeRunningProcesses_v2 | nvmlDeviceGetComputeRunningProcesses_v3
@@ -129,10 +155,17 @@ exports! {
         answer_rows(compute_processes(device)?, count, rows)
     }
 
+    fn nvmlDeviceGetMPSComputeRunningProcesses (device: Device, count: Out<u32>, rows: Out<ProcessV1>) {
+        answer_rows(narrow(mps_clients(device)?), count, rows)
+    }
+
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v2 | nvmlDeviceGetMPSComputeRunningProcesses_v3
+        (device: Device, count: Out<u32>, rows: Out<Process>) {
+        answer_rows(mps_clients(device)?, count, rows)
+    }
+
     fn nvmlDeviceGetGraphicsRunningProcesses | nvmlDeviceGetGraphicsRunningProcesses_v2
-        | nvmlDeviceGetGraphicsRunningProcesses_v3 | nvmlDeviceGetMPSComputeRunningProcesses
-        | nvmlDeviceGetMPSComputeRunningProcesses_v2 | nvmlDeviceGetMPSComputeRunningProcesses_v3
-        (device: Device, count: Out<u32>) {
+        | nvmlDeviceGetGraphicsRunningProcesses_v3 (device: Device, count: Out<u32>) {
         answer_no_rows(device, count)
     }
 

@@ -33,7 +33,9 @@ extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
         6 => c"Not Found",
         7 => c"Insufficient Size",
         9 => c"Driver Not Loaded",
+        10 => c"Timeout",
         13 => c"Function Not Found",
+        15 => c"GPU is lost",
         25 => c"Argument Version Mismatch",
         _ => c"Unknown Error",
     };
@@ -55,8 +57,4 @@ exports! {
         machine()?;
         Ok(name.set_text(&process_name(pid).ok_or(Error::NotFound)?, capacity as usize)?)
     }
-
-    // `nvidia-smi` insists on a set, though no card here has events to put in it.
-    fn nvmlEventSetCreate (set: Out<usize>) { machine().and_then(|_| Ok(set.set(1)?)) }
-    fn nvmlEventSetFree (_set: usize) { machine().map(drop) }
 }

@@ -1,14 +1,19 @@
 //! `aliquot simulator`, and the machine behind `--simulate`.
 
+mod cdi;
+
 use std::io::Write;
 use std::path::PathBuf;
 
 use aliquot_share::Memory;
-use aliquot_simulator::{CardReport, DIR_VARIABLE, Error, Machine, Pids, Settings};
+use aliquot_simulator::{CardReport, Condition, DIR_VARIABLE, Error, Machine, Pids, Settings, Xid};
 use anyhow::{Result, bail, ensure};
 
 use crate::home::Home;
 use crate::{embedded, files};
+
+/// Where a container gets the simulated driver. Debian's loader searches the first, and Red Hat's the second.
+pub const SYSTEM_LIBRARY_DIRS: [&str; 2] = ["/usr/lib", "/usr/lib64"];
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -22,6 +27,48 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Change what NVML says of a card, also to processes that are running.
+    Set {
+        #[command(flatten)]
+        card: WhichCard,
+        /// The card's new state
+        #[arg(long, ignore_case = true)]
+        state: State,
+    },
+    /// Report a driver error on a card to the processes that listen for them.
+    Xid {
+        #[command(flatten)]
+        card: WhichCard,
+        /// NVIDIA's number for the error, such as 79
+        #[arg(long)]
+        code: u64,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct WhichCard {
+    /// The machine's folder [default: the one that --simulate uses]
+    dir: Option<PathBuf>,
+    /// The card's index in the machine
+    #[arg(long, value_name = "N")]
+    card: usize,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum State {
+    Healthy,
+    Lost,
+    Mig,
+}
+
+impl From<State> for Condition {
+    fn from(state: State) -> Self {
+        match state {
+            State::Healthy => Self::Healthy,
+            State::Lost => Self::Lost,
+            State::Mig => Self::Mig,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -31,6 +78,21 @@ pub struct Create {
     /// The size of each card [default: 16Gi]
     #[arg(long, value_name = "SIZE,...", value_delimiter = ',', value_parser = mib)]
     cards: Option<Vec<u64>>,
+    /// The model of each card, or one for all. "Simulated " goes before it [default: GPU]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    models: Vec<String>,
+    /// Write a CDI spec, with which a container runtime can hand out the cards
+    #[arg(long, value_name = "FILE")]
+    cdi_spec: Option<PathBuf>,
+    /// Succeed if the machine exists with the same settings, and renew its libraries
+    #[arg(long)]
+    reuse: bool,
+    /// Make each card a MIG instance, as a container that has been given one sees it
+    #[arg(long)]
+    mig: bool,
+    /// List processes as the clients of an MPS server
+    #[arg(long)]
+    mps: bool,
     /// What each context takes [default: 300Mi]
     #[arg(long, value_name = "SIZE", value_parser = mib)]
     context: Option<u64>,
@@ -85,8 +147,16 @@ fn export(name: &str) -> Result<String> {
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::Create(options) => create(options),
-        Command::Status { dir, json } => status(&Machine::open(&chosen_machine(&Home::open()?, dir)?)?, json),
+        Command::Status { dir, json } => status(&open(dir)?, json),
+        Command::Set { card: WhichCard { dir, card }, state } => {
+            Ok(open(dir)?.set_condition(card, state.into())?)
+        }
+        Command::Xid { card: WhichCard { dir, card }, code } => Ok(open(dir)?.raise(Xid { card, code })?),
     }
+}
+
+fn open(dir: Option<PathBuf>) -> Result<Machine> {
+    Ok(Machine::open(&chosen_machine(&Home::open()?, dir)?)?)
 }
 
 /// The folder of the machine that a flag or the environment names, or else of the user's own.
@@ -123,11 +193,22 @@ fn create(options: Create) -> Result<()> {
         page_mib: options.page.unwrap_or(default.page_mib),
         indirect_look_ups: options.indirect_look_ups,
         unsupported: options.unsupported,
+        models: options.models.iter().map(|model| model.trim().to_owned()).collect(),
+        mig: options.mig,
+        mps: options.mps,
         ..default
     };
     files::make_dir(&options.dir, files::READABLE_BY_ALL)?;
-    Machine::create(&options.dir, &settings)?;
-    embedded::write_simulated_driver(&options.dir.join("lib"))
+    match Machine::create(&options.dir, &settings) {
+        Err(Error::Exists(dir)) if options.reuse => ensure!(
+            *Machine::open(&dir)?.settings() == settings,
+            "the simulated machine in {} has other settings; delete the folder to start again",
+            dir.display()
+        ),
+        created => drop(created?),
+    }
+    embedded::write_simulated_driver(&options.dir.join("lib"))?;
+    options.cdi_spec.map_or(Ok(()), |spec| cdi::write(&spec, &options.dir, settings.cards_mib.len()))
 }
 
 fn status(machine: &Machine, json: bool) -> Result<()> {
