@@ -42,6 +42,20 @@ static int capture(void **graph, u64 microseconds, u64 count, u64 ruin) {
     return CU(cuStreamEndCapture, 10000, stream, graph);
 }
 
+// Launches a graph that allocates and frees. With none given, it makes one.
+static int replay(void **executable) {
+    static void *stream;
+    if (!*executable) {
+        void *graph;
+        u64 address;
+        MUST(CU(cuStreamBeginCapture_v2, 10010, stream = new_stream(), 0));
+        MUST(CU(cuMemAllocAsync, 11020, &address, 8 * MIB, stream) ?: CU(cuMemFreeAsync, 11020, address, stream));
+        MUST(CU(cuStreamEndCapture, 10000, stream, &graph));
+        MUST(CU(cuGraphInstantiateWithFlags, 11040, executable, graph, 0ul));
+    }
+    return CU(cuGraphLaunch, 10000, *executable, stream);
+}
+
 static u64 microseconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);

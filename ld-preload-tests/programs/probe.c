@@ -138,6 +138,7 @@ static int obey(const char *command, u64 a, u64 b, u64 c, u64 *answer) {
     if (is(command, "info")) return CU(cuMemGetInfo_v2, 3020, answer + 1, answer);  // total, free
     if (is(command, "total")) return CU(cuDeviceTotalMem_v2, 3020, answer, (int)a);
     if (is(command, "capture")) return capture((void **)answer, a, b, c);
+    if (is(command, "replay")) return *answer = a, replay((void **)answer);
     if (is(command, "timed")) return *answer = timed(a, b), 0;
     if (is(command, "kernel")) return spin_kernel(), 0;
     if (strstr(command, "nvml-")) return nvml(command, a, answer);

@@ -5,6 +5,7 @@ mod probe;
 mod rig;
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 pub use built::{compile, probe_program, release_binary, repository, tool, without_test_variables};
 pub use probe::{Probe, Route};
@@ -31,4 +32,14 @@ pub fn failure_of(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(!output.status.success(), "{command:?} succeeded");
     (output.status.code().unwrap_or(-1), String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+/// Waits until something is so. Only a failure takes long.
+#[track_caller]
+pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !is_so() {
+        assert!(began.elapsed() < Duration::from_secs(15), "it never became so that {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }

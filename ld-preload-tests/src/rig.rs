@@ -77,6 +77,30 @@ impl Rig {
         self.machine.session().report(index)
     }
 
+    /// The percentage of the next half second for which a process has a card.
+    pub fn busy_percent(&self, (card, pid): (usize, u32)) -> f64 {
+        let before = self.card(card);
+        sleep(Duration::from_millis(500));
+        self.card(card).busy_percent_since(&before, pid)
+    }
+
+    /// A command in namespaces of its own, where `/dev` is empty but for a ledger's folder, and changes to
+    /// `/etc` go nowhere. Each of `mounts` is a path on the host and one under those two. It needs root.
+    pub fn contained(&self, tenant: &Tenant, mounts: &[[String; 2]], program: &Path) -> Command {
+        const SCRIPT: &str = r#"set -e
+            mount -t tmpfs none /dev; mkdir /dev/aliquot /dev/upper /dev/work
+            mount -t overlay -o lowerdir=/etc,upperdir=/dev/upper,workdir=/dev/work none /etc
+            while [ "$1" != -- ]; do
+                if [ -d "$1" ]; then mkdir -p "$2"; else mkdir -p "${2%/*}"; touch "$2"; fi
+                mount --bind "$1" "$2"; shift 2
+            done
+            shift; exec "$@""#;
+        let mut command = tenant.command("unshare");
+        command.args(["--mount-proc", "--pid", "--kill-child", "sh", "-c", SCRIPT, "sh"]);
+        command.args(mounts.as_flattened()).arg("--").arg(program);
+        command
+    }
+
     /// The first card's own books on one process.
     pub fn process(&self, probe: &Probe) -> ProcessReport {
         self.card(0).process(probe.pid()).cloned().unwrap_or_default()

@@ -1,13 +1,15 @@
 //! One card, as this process uses it.
 
-use aliquot_share::Bytes;
+use aliquot_share::counters::CardCounters;
 use aliquot_share::ledger::CardId;
-
+use aliquot_share::{Bytes, Uuid};
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use crate::context::Primary;
+use crate::context::{self, Primary};
 use crate::driver::{Status, cuda, nvml};
 use crate::hooks::{Outcome, Stop};
+use crate::limits::{CardFacts, Grant};
 use crate::memory::{Account, Gauge};
 use crate::pacing::Pace;
 use crate::tenant::{Tenant, unenforceable};
@@ -17,10 +19,14 @@ pub struct Card {
     pub device: cuda::Device,
     pub nvml: Option<nvml::Device>,
     pub account: Account,
-    /// There if the tenant's launches are priced.
-    pub pace: Option<Pace>,
     /// Also held while any context on the card is created or destroyed, so that each is measured alone.
     pub primary: Mutex<Primary>,
+    /// It stays if the limit goes, because neighbours have come to rely on its notice.
+    pace: OnceCell<Pace>,
+    facts: CardFacts,
+    counters: &'static CardCounters,
+    /// What the account and the pace were last told.
+    grant: Mutex<Option<Grant>>,
 }
 
 impl Card {
@@ -38,16 +44,51 @@ impl Card {
 
         // CUDA's total leaves out what the driver reserves. A percentage must mean one size to both.
         let total = nvml.and_then(|nvml| nvml.memory().ok()).map(|memory| Bytes(memory.total)).or(cuda_total);
-        let cap = tenant
-            .limits
-            .cap(total.ok_or_else(|| unenforceable("the driver does not give the card's size"))?);
-        let account = Account::new(
-            tenant,
+        let total = total.ok_or_else(|| unenforceable("the driver does not give the card's size"))?;
+        let index = tenant.limits.goes_by_index().then(|| nvml.map_or(Some(ordinal), nvml::Device::index));
+        let facts = CardFacts { uuid: Uuid(key), index: index.flatten(), total };
+
+        let gauge = Gauge { device, nvml, member: tenant.member()?, captures: &tenant.captures };
+        let counters = tenant.counters_of(facts.uuid);
+        let card = Self {
             id,
-            Gauge { device, nvml, member: tenant.member()?, captures: &tenant.captures },
-            cap,
-        );
-        let pace = tenant.limits.is_paced().then(|| Pace::new(tenant, id, key));
-        Ok(Self { id, device, nvml, account, pace, primary: Mutex::default() })
+            device,
+            nvml,
+            account: Account::new(tenant, id, gauge, counters),
+            primary: Mutex::default(),
+            pace: OnceCell::new(),
+            facts,
+            counters,
+            grant: Mutex::default(),
+        };
+        tenant.follower.catch_up(&tenant.limits);
+        card.follow_limits(tenant);
+        tenant.follower.start(tenant);
+        Ok(card)
+    }
+
+    /// There if the tenant's launches are priced.
+    pub fn pace(&self) -> Option<&Pace> {
+        self.pace.get()
+    }
+
+    /// Puts the tenant's present limits into force.
+    pub fn follow_limits(&self, tenant: &'static Tenant) {
+        let (mut last, grant) = (self.grant.lock(), tenant.limits.on_card(self.facts));
+        if last.as_ref() == Some(&grant) {
+            return;
+        }
+        log::debug!("on {} the limits are now {grant:?}", self.facts.uuid);
+        self.account.set_cap(grant.cap, grant.is_denied);
+        match self.pace() {
+            Some(pace) => pace.follow(tenant, self.id, &grant),
+            None if grant.is_paced() => {
+                let _ = self.pace.set(Pace::new(tenant, self.id, self.facts.uuid, &grant, self.counters));
+            }
+            None => {}
+        }
+        // A launch that was not paced has a lease with no end.
+        context::invalidate_caches();
+        *last = Some(grant);
     }
 }

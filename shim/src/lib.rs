@@ -32,5 +32,6 @@ mod loader;
 mod memory;
 mod pacing;
 mod tenant;
+mod thread;
 mod truncation;
 mod view;

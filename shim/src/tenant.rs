@@ -7,6 +7,8 @@ use std::sync::Once;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
+use aliquot_share::Uuid;
+use aliquot_share::counters::{CardCounters, Counters};
 use aliquot_share::ledger::{self, Ledger, MAX_CARDS, Member};
 use aliquot_share::locations::LOG_VARIABLE;
 use aliquot_share::pacing::SECOND;
@@ -18,18 +20,20 @@ use crate::clock::{self, Every};
 use crate::context::Contexts;
 use crate::driver::cuda::Device;
 use crate::hooks::{Outcome, Stop};
-use crate::limits::Limits;
+use crate::limits::{Follower, Limits, hami};
 use crate::memory::Holdings;
 use crate::pacing::Monitor;
 
 pub struct Tenant {
     pub limits: Limits,
+    pub follower: Follower,
     pub ledger: Ledger,
     pub contexts: Contexts,
     pub captures: Captures,
     pub holdings: Holdings,
     pub monitor: Monitor,
     member: OnceCell<Member<'static>>,
+    counters: OnceCell<Option<Counters>>,
     /// By ordinal.
     cards: [OnceCell<Card>; MAX_CARDS],
 }
@@ -75,7 +79,7 @@ fn start() -> *mut Outcome<Tenant> {
 fn start_logging() {
     let level = std::env::var(LOG_VARIABLE).ok().and_then(|level| level.parse().ok());
     let _ = env_logger::Builder::new()
-        .filter_level(level.unwrap_or(log::LevelFilter::Warn))
+        .filter_level(level.or_else(hami::log_level).unwrap_or(log::LevelFilter::Warn))
         .format(|line, record| writeln!(line, "aliquot: {}", record.args()))
         .try_init();
 }
@@ -96,11 +100,13 @@ impl Tenant {
         Ok(Self {
             ledger: Ledger::open(&limits.ledger).map_err(unenforceable)?,
             limits,
+            follower: Follower::default(),
             contexts: Contexts::default(),
             captures: Captures::default(),
             holdings: Holdings::default(),
             monitor: Monitor::default(),
             member: OnceCell::new(),
+            counters: OnceCell::new(),
             cards: Default::default(),
         })
     }
@@ -108,6 +114,25 @@ impl Tenant {
     /// This process's slot in the ledger. A process that only looks at cards needs none.
     pub fn member(&'static self) -> Outcome<&'static Member<'static>> {
         self.member.get_or_try_init(|| Member::join(&self.ledger, std::process::id()).map_err(unenforceable))
+    }
+
+    /// No limit rests on the counters, so without their file they are kept where nobody looks.
+    pub fn counters_of(&'static self, card: Uuid) -> &'static CardCounters {
+        let complain =
+            |error: &_| log::warn!("cannot keep counters beside {}: {error}", self.limits.ledger.display());
+        let counters =
+            self.counters.get_or_init(|| Counters::open(&self.limits.ledger).inspect_err(complain).ok());
+        counters
+            .as_ref()
+            .and_then(|counters| counters.card(card))
+            .unwrap_or_else(|| Box::leak(Box::default()))
+    }
+
+    /// Where the files that other processes can cut short are mapped.
+    pub fn mappings(&'static self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let notices = self.cards_in_use().filter_map(|card| card.pace()?.addresses());
+        let counters = self.counters.get().and_then(Option::as_ref).map(Counters::addresses);
+        notices.chain(counters).chain([self.ledger.addresses()])
     }
 
     pub fn card(&'static self, device: Device) -> Outcome<&'static Card> {

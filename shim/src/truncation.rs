@@ -1,10 +1,11 @@
-//! Turns a ledger or a notice that has been cut short, which would kill the program with SIGBUS, into a blank one.
+//! Turns a mapped file of the shim's that has been cut short, which would kill the program with SIGBUS, into a
+//! blank one.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use crate::tenant::loaded_tenant;
+use crate::tenant::{Tenant, loaded_tenant};
 
 /// What the program itself does about the signal.
 static DISPLACED: OnceLock<libc::sigaction> = OnceLock::new();
@@ -24,10 +25,7 @@ pub fn survive() {
 
 unsafe extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-    let mut mappings = loaded_tenant().into_iter().flat_map(|tenant| {
-        let notices = tenant.cards_in_use().filter_map(|card| card.pace.as_ref()?.addresses());
-        notices.chain([tenant.ledger.addresses()])
-    });
+    let mut mappings = loaded_tenant().into_iter().flat_map(Tenant::mappings);
     // SAFETY: the kernel passes `info`. Any bytes are valid in those files, so zeroes can replace a mapping.
     unsafe {
         if let Some(mapping) = mappings.find(|mapping| mapping.contains(&(*info).si_addr().addr())) {

@@ -1,11 +1,12 @@
 //! The card as seen from inside: as large as the share, with only this tenant on it.
 
-use aliquot_share::Bytes;
 use aliquot_share::ledger::Holder;
+use aliquot_share::{Bytes, Uuid};
 
 use crate::context;
 use crate::driver::{cuda, nvml};
 use crate::hooks::Outcome;
+use crate::limits::CardFacts;
 use crate::tenant::{Tenant, tenant, unenforceable};
 
 /// Samples this much older than the newest are from a process that has gone idle.
@@ -31,19 +32,21 @@ fn capped(total: u64, cap: Option<Bytes>) -> u64 {
 }
 
 pub fn cuda_total(device: cuda::Device, ask: impl FnOnce() -> Outcome<u64>) -> Outcome<u64> {
-    let cap = tenant()?.card(device)?.account.cap;
+    let cap = tenant()?.card(device)?.account.cap();
     Ok(capped(ask()?, cap))
 }
 
 pub fn cuda_memory(ask: impl FnOnce() -> Outcome<Memory>) -> Outcome<Memory> {
     let account = &context::current(tenant()?)?.card.account;
     let memory = ask()?;
-    Ok(if account.cap.is_some() { memory.seen_by_tenant(account.cap, account.recount()) } else { memory })
+    Ok(account.cap().map_or(memory, |cap| memory.seen_by_tenant(Some(cap), account.recount())))
 }
 
 /// The tenant on one card, for an NVML call.
 pub struct Inside {
     tenant: &'static Tenant,
+    uuid: Uuid,
+    index: Option<usize>,
     holders: Vec<Holder>,
 }
 
@@ -55,13 +58,17 @@ impl Inside {
         let key = device.key().ok_or_else(|| unenforceable("NVML cannot say which card is which"))?;
         let card = tenant.ledger.card(key).map_err(unenforceable)?;
         tenant.ledger.forget_the_dead();
-        Ok((Self { tenant, holders: tenant.ledger.holders(card) }, answer))
+        // A process that only looks at cards has no thread to do this.
+        tenant.follower.catch_up(&tenant.limits);
+        let index = tenant.limits.goes_by_index().then(|| device.index()).flatten();
+        Ok((Self { tenant, uuid: Uuid(key), index, holders: tenant.ledger.holders(card) }, answer))
     }
 
     /// The total and free memory, and what the tenant holds.
     pub fn memory(&self, card: Memory) -> (Memory, u64) {
         let held = self.holders.iter().fold(0, |sum: u64, holder| sum.saturating_add(holder.held.0));
-        (card.seen_by_tenant(self.tenant.limits.cap(Bytes(card.total)), Bytes(held)), held)
+        let facts = CardFacts { uuid: self.uuid, index: self.index, total: Bytes(card.total) };
+        (card.seen_by_tenant(self.tenant.limits.on_card(facts).cap, Bytes(held)), held)
     }
 
     /// Gives a process's row its own PID and figure, or returns `false` if it is a neighbour's.

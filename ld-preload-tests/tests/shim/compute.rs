@@ -187,7 +187,7 @@ fn kernels_that_wait_for_each_other_across_cards_keep_going() {
 }
 
 #[test]
-fn an_idle_process_has_no_thread_of_the_shims() {
+fn the_thread_that_paces_ends_when_the_process_is_idle() {
     let rig = Rig::new("");
     let mut probe = rig.tenant("--cores 50").cuda();
     let threads = |probe: &Probe| std::fs::read_dir(format!("/proc/{}/task", probe.pid())).unwrap().count();

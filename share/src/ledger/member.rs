@@ -72,8 +72,14 @@ impl<'a> Member<'a> {
     /// record what it held before. Of two racing members, at least one sees the other.
     #[inline(always)]
     pub fn claim(&self, card: CardId, held: Bytes, cap: Bytes) -> bool {
+        self.claim_within(card, held, || cap).is_some()
+    }
+
+    /// The same, and gives what the tenant then has. The cap is read last, so it may be one that changes.
+    #[inline(always)]
+    pub fn claim_within(&self, card: CardId, held: Bytes, cap: impl FnOnce() -> Bytes) -> Option<Bytes> {
         self.slot.held[card.index()].store(held.0, SeqCst);
-        self.is_listed() && self.ledger.held(card) <= cap
+        self.is_listed().then(|| self.ledger.held(card)).filter(|&total| total <= cap())
     }
 
     /// Holds `more` on top of `held` if the tenant then has at most `cap`. Simultaneous calls never

@@ -27,6 +27,8 @@ pub struct Bill<'a> {
     meter: Meter,
     /// Corrections that are still to be charged, or refunded if negative.
     arrears: i64,
+    /// What has been charged, less what has been taken for the counters.
+    charged: i64,
     /// Of recent launches.
     pub longest_price: Nanos,
     /// When neighbours were last seen on the card, and the longest of their recent launches.
@@ -37,6 +39,16 @@ pub struct Bill<'a> {
 impl<'a> Bill<'a> {
     pub fn new(allowances: Vec<Allowance<'a>>) -> Self {
         Self { allowances, ..Self::default() }
+    }
+
+    pub fn set_allowances(&mut self, allowances: Vec<Allowance<'a>>) {
+        self.allowances = allowances;
+    }
+
+    pub fn take_charged(&mut self) -> Nanos {
+        let taken = self.charged.max(0);
+        self.charged -= taken;
+        taken as Nanos
     }
 
     pub fn is_limited(&self) -> bool {
@@ -138,7 +150,8 @@ impl<'a> Bill<'a> {
         self.crowd.filter(|&(seen, _)| now < seen + LATELY).map(|(_, longest)| longest)
     }
 
-    fn charge(&self, now: Nanos, card_time: i64) {
+    fn charge(&mut self, now: Nanos, card_time: i64) {
+        self.charged = self.charged.saturating_add(card_time);
         let most_saved = self.crowd_allowance(now).unwrap_or(MOST_SAVED);
         self.allowances.iter().for_each(|allowance| allowance.charge(now, card_time, most_saved));
     }

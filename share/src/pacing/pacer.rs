@@ -84,6 +84,17 @@ impl<'a, K: Kind> Pacer<'a, K> {
         }
     }
 
+    /// Changes the terms. Prices stay, and a debt stays with the allowance that it was charged to.
+    pub fn set_terms(&mut self, Terms { allowances, may_burst, priority, notice }: Terms<'a>) {
+        (self.may_burst, self.priority, self.notice) = (may_burst, priority, notice);
+        self.bill.set_allowances(allowances);
+    }
+
+    /// The card time that has been charged since the last call. A refund comes off later charges.
+    pub fn take_busy(&mut self) -> Nanos {
+        self.bill.take_charged()
+    }
+
     /// Charges a launch and lets it go, or says how long to wait before it asks again. `others` is
     /// called only for a burst or at low priority.
     pub fn admit(
@@ -92,6 +103,7 @@ impl<'a, K: Kind> Pacer<'a, K> {
         launch: &mut Launch<K>,
         others: impl Fn() -> Demand,
     ) -> Result<Admission, Nanos> {
+        launch.is_held_back = false;
         self.wait_for_card(now, *launch).map_or(Ok(()), Err)?;
         // A timed run goes on as a lease would have, or its launches would overlap less than the rest.
         if self.chooser.is_in_run()
@@ -119,12 +131,13 @@ impl<'a, K: Kind> Pacer<'a, K> {
                 false => self.wait_for_turn(now, launch),
             };
             if let Some(shorter) = shorter {
-                (self.is_held_back, self.last_waited) = (true, now);
+                (self.is_held_back, launch.is_held_back, self.last_waited) = (true, true, now);
                 self.announce(now);
                 return Err(wait.min(shorter).min(LONGEST_SLEEP));
             }
         }
         if self.priority == Priority::Low {
+            launch.is_held_back = demand.urgent_until.is_some_and(|until| until > now);
             self.courtesy.at_low_priority(now, self.queue.horizon(), *demand).map_or(Ok(()), Err)?;
         }
 

@@ -35,12 +35,22 @@ pub struct Launch<K> {
     pub weight_leased: Nanos,
     /// False while timings cannot be read, as during a capture.
     pub can_collect: bool,
+    /// Whether the wait that it was last given is for its share or its priority, and not for the card.
+    pub is_held_back: bool,
 }
 
 impl<K> Launch<K> {
     /// `stream` tells the process's streams apart.
     pub fn new(now: Nanos, kind: K, stream: u64) -> Self {
-        Self { kind, stream, asked: now, turn: None, weight_leased: 0, can_collect: true }
+        Self {
+            kind,
+            stream,
+            asked: now,
+            turn: None,
+            weight_leased: 0,
+            can_collect: true,
+            is_held_back: false,
+        }
     }
 }
 

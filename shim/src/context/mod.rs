@@ -44,7 +44,7 @@ pub struct Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.card.pace.iter().for_each(|pace| pace.abandon(&mut self.timer));
+        self.card.pace().into_iter().for_each(|pace| pace.abandon(&mut self.timer));
     }
 }
 

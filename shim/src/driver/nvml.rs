@@ -117,6 +117,8 @@ functions! { NVML:
     fn nvmlDeviceGetComputeRunningProcesses(device: Device, count: &mut u32, rows: *mut ProcessV1);
     fn nvmlDeviceGetComputeRunningProcesses_v2(device: Device, count: &mut u32, rows: *mut ProcessV2);
     fn nvmlDeviceGetComputeRunningProcesses_v3(device: Device, count: &mut u32, rows: *mut ProcessV2);
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v2(device: Device, count: &mut u32, rows: *mut ProcessV2);
+    fn nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance: Device, device: &mut Device);
     fn nvmlDeviceGetUtilizationRates(device: Device, rates: &mut Utilization);
     fn nvmlDeviceGetProcessUtilization(device: Device, rows: *mut Sample, count: &mut u32, after_us: u64);
 }
@@ -154,6 +156,13 @@ pub fn all_rows<T: Clone + Default>(
     }
 }
 
+fn figures<Rest>(rows: Vec<Process<Rest>>) -> Vec<(u32, Bytes)> {
+    rows.iter()
+        .filter(|row| row.memory != VALUE_NOT_AVAILABLE)
+        .map(|row| (row.pid, Bytes(row.memory)))
+        .collect()
+}
+
 impl Device {
     /// Loads and starts NVML, and finds a card of CUDA's: by its UUID, or without UUIDs by its ordinal.
     pub fn find(uuid: Option<u128>, ordinal: usize) -> Option<Self> {
@@ -163,21 +172,29 @@ impl Device {
             let is_ambiguous = all.len() > 1 && std::env::var_os("CUDA_VISIBLE_DEVICES").is_some();
             all.get(ordinal)
                 .copied()
+                .flatten()
                 .filter(|device| !is_ambiguous && (uuid.is_none() || device.uuid().is_err()))
         })
     }
 
     /// What tells the card from others in a ledger: its UUID, or failing that its index.
     pub fn key(self) -> Option<u128> {
-        self.uuid()
-            .ok()
-            .or_else(|| Self::all().iter().position(|&device| device == self).map(|index| index as u128))
+        self.uuid().ok().or_else(|| self.index().map(|index| index as u128))
     }
 
-    fn all() -> Vec<Self> {
+    /// Its place in NVML's list of cards. A MIG instance has its parent's.
+    pub fn index(self) -> Option<usize> {
+        let index_of = |card| Self::all().iter().position(|&device| device == Some(card));
+        let parent =
+            || answer(|parent| call!(nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self, parent))).ok();
+        index_of(self).or_else(|| index_of(parent()?))
+    }
+
+    /// By index. A card that is lost has no handle.
+    fn all() -> Vec<Option<Self>> {
         let count = answer(|count| call!(nvmlDeviceGetCount_v2(count))).unwrap_or(0);
         (0..count)
-            .filter_map(|index| answer(|device| call!(nvmlDeviceGetHandleByIndex_v2(index, device))).ok())
+            .map(|index| answer(|device| call!(nvmlDeviceGetHandleByIndex_v2(index, device))).ok())
             .collect()
     }
 
@@ -195,7 +212,7 @@ impl Device {
             let text = CString::new(text).ok()?;
             answer(|device| call!(nvmlDeviceGetHandleByUUID(text.as_ptr(), device))).ok()
         };
-        let by_search = || Self::all().into_iter().find(|device| device.uuid() == Ok(uuid));
+        let by_search = || Self::all().into_iter().flatten().find(|device| device.uuid() == Ok(uuid));
         ["GPU", "MIG"].into_iter().find_map(by_uuid).or_else(by_search)
     }
 
@@ -217,12 +234,29 @@ impl Device {
 
     /// What each process holds, by the driver's PID for it. Rows without a figure are left out.
     pub fn memory_by_process(self) -> Result<Vec<(u32, Bytes)>, Status> {
-        fn figures<Rest>(rows: Vec<Process<Rest>>) -> Vec<(u32, Bytes)> {
-            rows.iter()
-                .filter(|row| row.memory != VALUE_NOT_AVAILABLE)
-                .map(|row| (row.pid, Bytes(row.memory)))
-                .collect()
-        }
+        let mut rows = self.compute_processes()?;
+        let clients =
+            Vec::from_iter(self.mps_clients().filter(|client| rows.iter().all(|row| row.0 != client.0)));
+        rows.extend(clients);
+        Ok(rows)
+    }
+
+    /// What one process holds. With its last context, it leaves the lists.
+    pub fn memory_of(self, pid: u32) -> Result<Bytes, Status> {
+        let is_own = |row: &(u32, Bytes)| row.0 == pid;
+        let row =
+            self.compute_processes()?.into_iter().find(is_own).or_else(|| self.mps_clients().find(is_own));
+        Ok(row.map_or(Bytes(0), |(_, figure)| figure))
+    }
+
+    /// Under MPS, the usual list may have only the server.
+    fn mps_clients(self) -> impl Iterator<Item = (u32, Bytes)> {
+        let rows =
+            all_rows(|count, rows| call!(nvmlDeviceGetMPSComputeRunningProcesses_v2(self, count, rows)));
+        rows.map(figures).unwrap_or_default().into_iter()
+    }
+
+    fn compute_processes(self) -> Result<Vec<(u32, Bytes)>, Status> {
         // Version 2 first: early 535 drivers gave version 3 longer rows.
         all_rows(|count, rows| call!(nvmlDeviceGetComputeRunningProcesses_v2(self, count, rows)))
             .or_else(|_| {

@@ -134,7 +134,7 @@ pub fn note_context() {
 /// Ends the thread's leases, and pays for what it launched on them.
 pub fn end() {
     for card in loaded_tenant().into_iter().flat_map(|tenant| tenant.cards_in_use()) {
-        if let (Some(pace), (_, cost @ 1..)) = (&card.pace, take_used(card)) {
+        if let (Some(pace), (_, cost @ 1..)) = (card.pace(), take_used(card)) {
             pace.report(cost);
         }
     }

@@ -1,10 +1,11 @@
 //! Keeps a process's books on one card and its slot in the ledger in step, under the cap.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use aliquot_share::Bytes;
+use aliquot_share::counters::CardCounters;
 use aliquot_share::ledger::CardId;
 use aliquot_share::pacing::{MILLISECOND, Nanos, SECOND};
 use parking_lot::{Mutex, MutexGuard};
@@ -18,6 +19,7 @@ use crate::tenant::{Tenant, unenforceable};
 
 /// How long other calls are given to end. Until they do, the books may count their memory twice.
 const PATIENCE: Nanos = 10 * MILLISECOND;
+const NO_CAP: u64 = u64::MAX;
 
 fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = clock::now() + PATIENCE;
@@ -30,7 +32,10 @@ fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
 }
 
 pub struct Account {
-    pub cap: Option<Bytes>,
+    cap: AtomicU64,
+    /// The policy lists cards, and not this one. The cap is then zero.
+    is_denied: AtomicBool,
+    pub(super) counters: &'static CardCounters,
     pub(super) tenant: &'static Tenant,
     pub(super) card: CardId,
     pub(super) gauge: Gauge,
@@ -49,6 +54,9 @@ pub(super) struct State {
     pub in_flight: u64,
     /// Before the process holds more than this, the driver is asked what it has taken unasked.
     pub recount_above: u64,
+    /// The whole tenant's total at this process's latest claim, and what that must pass to be a new peak.
+    pub tenant_claimed: u64,
+    pub peak_to_beat: u64,
 }
 
 impl State {
@@ -97,6 +105,7 @@ impl<'a> Reservation<'a> {
             return account.grow(state, before, Bytes(size));
         }
         account.gauge.member.hold(account.card, state.held());
+        account.watch_peak(&mut state);
         Ok(())
     }
 
@@ -112,6 +121,7 @@ impl<'a> Reservation<'a> {
             return account.grow(state, before, Bytes(size));
         }
         account.gauge.member.hold(account.card, after);
+        account.watch_peak(&mut state);
         Ok(())
     }
 }
@@ -126,9 +136,11 @@ impl Drop for Reservation<'_> {
 }
 
 impl Account {
-    pub fn new(tenant: &'static Tenant, card: CardId, gauge: Gauge, cap: Option<Bytes>) -> Self {
+    pub fn new(tenant: &'static Tenant, card: CardId, gauge: Gauge, counters: &'static CardCounters) -> Self {
         Self {
-            cap,
+            cap: NO_CAP.into(),
+            is_denied: AtomicBool::new(false),
+            counters,
             tenant,
             card,
             gauge,
@@ -136,6 +148,17 @@ impl Account {
             draining: Mutex::default(),
             state: Mutex::default(),
         }
+    }
+
+    pub fn cap(&self) -> Option<Bytes> {
+        Some(self.cap.load(Relaxed)).filter(|&cap| cap != NO_CAP).map(Bytes)
+    }
+
+    /// What is held already stays, also if it is more.
+    pub fn set_cap(&self, cap: Option<Bytes>, is_denied: bool) {
+        self.is_denied.store(is_denied, Relaxed);
+        self.cap.store(cap.map_or(NO_CAP, |cap| cap.0), Relaxed);
+        self.state.lock().recount_above = 0;
     }
 
     /// Tells the ledger of a call that took more than was `reserved` for it.
@@ -146,9 +169,10 @@ impl Account {
         let fits = self.try_hold(before, more);
         self.gauge.member.hold(self.card, state.held());
         drop(state);
-        let is_within = || self.cap.is_none_or(|cap| self.tenant.ledger.held(self.card) <= cap).then_some(());
+        let is_within =
+            || self.cap().is_none_or(|cap| self.tenant.ledger.held(self.card) <= cap).then_some(());
         let room = if fits { Some(()) } else { self.make_room(is_within) };
-        room.ok_or(Overdraft(Bytes(more.0 + reserved.0)))
+        room.map(|()| self.note_peak(&mut self.state.lock())).ok_or(Overdraft(Bytes(more.0 + reserved.0)))
     }
 
     /// Makes an attempt, and again after each step that may give it room.
@@ -159,10 +183,16 @@ impl Account {
         };
         let has_company =
             || self.state.lock().in_flight > 0 || self.gauge.member.held_by_others(self.card) > Bytes(0);
+        // After a cut, a graph that lost its idle memory for nothing could not get it back.
+        let may_trim = || {
+            let unpooled =
+                self.tenant.ledger.held(self.card).0.saturating_sub(self.read(|books| books.pools.total()));
+            unpooled <= self.cap.load(Relaxed)
+        };
         (attempt().or_else(counted_afresh))
             .or_else(|| has_company().then(|| patiently(&attempt).or_else(counted_afresh))?)
-            .or_else(|| self.trim_pools(false).then(&attempt)?)
-            .or_else(|| self.trim_pools(true).then(&attempt)?)
+            .or_else(|| (may_trim() && self.trim_pools(false)).then(&attempt)?)
+            .or_else(|| (may_trim() && self.trim_pools(true)).then(&attempt)?)
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&Books) -> T) -> T {
@@ -214,9 +244,12 @@ impl Account {
     ) -> Outcome<Reservation<'_>> {
         let mut state = self.state.lock();
         let held = Bytes(state.held().0.saturating_add(most.0));
-        let cap = self.cap.unwrap_or(Bytes(u64::MAX));
-        if held.0 <= state.recount_above && self.gauge.member.claim(self.card, held, cap) {
+        if held.0 <= state.recount_above
+            && let Some(total) =
+                self.gauge.member.claim_within(self.card, held, || Bytes(self.cap.load(Relaxed)))
+        {
             state.in_flight += most.0;
+            state.tenant_claimed = total.0;
             return Ok(Reservation { account: self, size: most.0 });
         }
         drop(state);
@@ -233,6 +266,7 @@ impl Account {
         least: impl Fn(&Books) -> Bytes,
     ) -> Outcome<Reservation<'_>> {
         self.gauge.member.verify().map_err(unenforceable)?;
+        self.require_access()?;
         let attempt = || {
             let mut state = self.state.lock();
             let least = least(&state.books);
@@ -240,6 +274,7 @@ impl Account {
                 [most, least].into_iter().find_map(|size| self.try_reserve(&mut state, size))?;
             // Or a request for most of the room would be counted afresh every time.
             state.recount_above = state.recount_above.max(state.held().0);
+            state.tenant_claimed = u64::MAX;
             Some(reservation)
         };
         // This also takes back a claim that has just failed.
@@ -252,7 +287,7 @@ impl Account {
 
     fn try_reserve(&self, state: &mut State, size: Bytes) -> Option<Reservation<'_>> {
         // With no cap, the driver is left to refuse a size that would overflow the books.
-        let size = if self.cap.is_some() { size } else { Bytes(0) };
+        let size = if self.cap().is_some() { size } else { Bytes(0) };
         self.try_hold(state.held(), size).then(|| {
             state.in_flight += size.0;
             Reservation { account: self, size: size.0 }
@@ -260,7 +295,7 @@ impl Account {
     }
 
     fn try_hold(&self, held: Bytes, more: Bytes) -> bool {
-        self.cap.is_none_or(|cap| self.gauge.member.try_hold(self.card, held, more, cap))
+        self.cap().is_none_or(|cap| self.gauge.member.try_hold(self.card, held, more, cap))
     }
 
     /// What the whole tenant holds on the card, freshly counted.
@@ -273,20 +308,37 @@ impl Account {
     /// For a launch that has gone past the cap, and cannot be undone.
     pub(super) fn overdraw(&self, Overdraft(size): Overdraft) {
         self.is_overdrawn.store(true, Relaxed);
+        self.note_peak(&mut self.state.lock());
         log::warn!(
             "the driver took {} MiB for a launch, which is past the share; no more memory until some is freed",
             size.mib()
         );
     }
 
+    /// Fails on a card that is not the tenant's.
+    pub(super) fn require_access(&self) -> Outcome {
+        static REPORT: Every = Every::new(10 * SECOND);
+        if !self.is_denied.load(Relaxed) {
+            return Ok(());
+        }
+        // This takes back a claim that has just failed.
+        self.change(|_| ());
+        if REPORT.is_due(clock::now()) {
+            log::error!("device {} is not among the cards in this tenant's policy", self.gauge.device.0);
+        }
+        Err(Stop::Fail(Status::CUDA_NOT_PERMITTED))
+    }
+
     /// The answer to a request that does not fit. `size` is zero if only the driver would know it.
     #[cold]
     pub(super) fn refuse(&self, what: &str, size: Bytes) -> Stop {
         static REPORT: Every = Every::new(10 * SECOND);
+        self.counters.note_refusal();
         if REPORT.is_due(clock::now()) {
             let of_size =
                 if size.0 > 0 { format!(" of {} MiB", size.0.div_ceil(1 << 20)) } else { String::new() };
-            let (held, cap) = (self.tenant.ledger.held(self.card).mib(), self.cap.unwrap_or_default().mib());
+            let (held, cap) =
+                (self.tenant.ledger.held(self.card).mib(), self.cap().unwrap_or_default().mib());
             log::warn!("out of memory: refused {what}{of_size}, with {held} MiB in use of a {cap} MiB share");
         }
         Stop::Fail(Status::CUDA_OUT_OF_MEMORY)

@@ -20,6 +20,7 @@ pub fn admit(
 ) -> Outcome<ContextHandle> {
     const WHAT: &str = "a context";
     let ledger = &account.tenant.ledger;
+    account.require_access()?;
     account.settle();
     let reservation = account.reserve(WHAT, ledger.smallest_context(account.card))?;
     let (others, measurement) =
@@ -61,7 +62,7 @@ fn assumed_size(account: &Account, context: ContextHandle, own: Bytes) -> Bytes 
 
 fn warn_without_figures(account: &Account) {
     static REPORT: Once = Once::new();
-    if account.cap.is_some() && account.gauge.member.driver_pid().is_none() {
+    if account.cap().is_some() && account.gauge.member.driver_pid().is_none() {
         REPORT.call_once(|| {
             log::warn!("NVML has no figure for this process, so contexts and code are judged by the card's free memory")
         });

@@ -16,11 +16,9 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    /// NVML's figure for this process. With its last context, a process leaves the list.
+    /// NVML's figure for this process.
     pub fn process(self) -> Option<Bytes> {
-        let own_pid = self.member.driver_pid()?;
-        let rows = self.nvml?.memory_by_process().ok()?;
-        Some(rows.into_iter().find(|(pid, _)| *pid == own_pid).map_or(Bytes(0), |(_, figure)| figure))
+        self.nvml?.memory_of(self.member.driver_pid()?).ok()
     }
 
     /// What all processes hold. CUDA can say so only for the current context's card.

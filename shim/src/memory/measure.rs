@@ -39,6 +39,10 @@ impl Account {
     /// Asks the driver what this process holds.
     pub fn settle(&self) {
         self.change(|state| self.conclude(state, Measurement::default()));
+        let mut state = self.state.lock();
+        if state.in_flight == 0 {
+            self.note_peak(&mut state);
+        }
     }
 
     /// Starts to measure a call that takes memory, in the context `owner` if in any.
@@ -119,7 +123,8 @@ impl Account {
         }
 
         // Growth that no hook sees would have to be most of the room to go unnoticed until too late.
-        let room = self.cap.map_or(1 << 48, |cap| cap.0.saturating_sub(self.tenant.ledger.held(self.card).0));
+        let room =
+            self.cap().map_or(1 << 48, |cap| cap.0.saturating_sub(self.tenant.ledger.held(self.card).0));
         state.recount_above = if state.in_flight == 0 { state.books.total().0 + room / 4 } else { 0 };
         figure.is_some() || change.is_some()
     }

@@ -1,7 +1,7 @@
 //! The memory cap. Where a call's size is known, it is reserved first. Where only the driver knows
 //! it, the driver is asked afterwards, and the call is undone if it went over.
 //!
-//! `books`, `account`, `gauge` and `measure` are the machinery. Each other file is one kind of memory.
+//! `books`, `account`, `gauge`, `measure` and `peak` are the machinery. Each other file is one kind of memory.
 
 mod account;
 pub mod arrays;
@@ -15,6 +15,7 @@ mod identify;
 pub mod imports;
 pub mod linear;
 mod measure;
+mod peak;
 pub mod pools;
 
 use std::sync::atomic::Ordering::SeqCst;

@@ -36,6 +36,10 @@ impl Account {
                 books.pools.most_growth(most)
             }
         });
+        // A graph that takes nothing new goes on running when the cap is cut below what is held.
+        if pool == PoolId::Graphs && most == Bytes(0) {
+            return Ok(self.reserve_nothing());
+        }
         self.reserve_between(what, least, most, |books| books.pools.least_growth(pool, least))
     }
 

@@ -4,9 +4,10 @@
 mod monitor;
 mod neighbours;
 mod samples;
-mod thread;
 mod timer;
 
+use aliquot_share::Uuid;
+use aliquot_share::counters::CardCounters;
 use aliquot_share::ledger::CardId;
 use aliquot_share::pacing::{Launch, Lease, MILLISECOND, Nanos, Pacer, Terms};
 pub use monitor::Monitor;
@@ -20,6 +21,7 @@ use crate::context::Context;
 use crate::driver::cuda::{self, Stream};
 use crate::hooks::Outcome;
 use crate::launch::lease;
+use crate::limits::Grant;
 use crate::tenant::Tenant;
 
 /// A launch that has waited this long looks for a sibling that was killed in debt.
@@ -47,22 +49,40 @@ pub struct Pace {
     pacer: Mutex<Pacer<'static, Kind>>,
     neighbours: Neighbours,
     looking_round: Every,
+    counters: &'static CardCounters,
+}
+
+fn terms(tenant: &'static Tenant, card: CardId, grant: &Grant, neighbours: &Neighbours) -> Terms<'static> {
+    Terms {
+        allowances: grant.cores.iter().map(|&cores| tenant.ledger.allowance(card, cores)).collect(),
+        may_burst: grant.manner.burst && neighbours.posted.is_some(),
+        priority: grant.manner.priority,
+        notice: neighbours.notice,
+    }
 }
 
 impl Pace {
-    pub fn new(tenant: &'static Tenant, card: CardId, uuid: u128) -> Self {
-        let (limits, neighbours) = (&tenant.limits, Neighbours::new(&tenant.limits, uuid));
-        let terms = Terms {
-            allowances: limits.cores.iter().map(|&cores| tenant.ledger.allowance(card, cores)).collect(),
-            may_burst: limits.burst && neighbours.posted.is_some(),
-            priority: limits.priority,
-            notice: neighbours.notice,
-        };
+    pub fn new(
+        tenant: &'static Tenant,
+        card: CardId,
+        uuid: Uuid,
+        grant: &Grant,
+        counters: &'static CardCounters,
+    ) -> Self {
+        let neighbours = Neighbours::new(tenant.limits.board.as_deref(), uuid, grant.manner);
+        counters.add_busy(0);
         Self {
-            pacer: Mutex::new(Pacer::new(terms, fastrand::u64(..))),
+            pacer: Mutex::new(Pacer::new(terms(tenant, card, grant, &neighbours), fastrand::u64(..))),
             neighbours,
             looking_round: Every::new(30 * MILLISECOND),
+            counters,
         }
+    }
+
+    /// Goes on under other limits, with the prices that it has learned.
+    pub fn follow(&self, tenant: &'static Tenant, card: CardId, grant: &Grant) {
+        self.neighbours.set_manner(grant.manner);
+        self.pacer.lock().set_terms(terms(tenant, card, grant, &self.neighbours));
     }
 
     /// Where its notice is mapped, if it is.
@@ -75,11 +95,15 @@ impl Pace {
         self.pacer.lock().report(clock::now(), cost);
     }
 
+    fn count_busy(&self) {
+        self.counters.add_busy(self.pacer.lock().take_busy());
+    }
+
     /// Finds the neighbours again, unless that has just been done.
     fn look_round(&self, tenant: &'static Tenant, card: &Card, now: Nanos) {
         if self.looking_round.is_due(now) {
             let own_pid = tenant.member().ok().and_then(|member| member.driver_pid());
-            self.neighbours.refresh(now, &tenant.limits, own_pid, card.nvml);
+            self.neighbours.refresh(now, own_pid, card.nvml);
             self.pacer.lock().is_watched = self.neighbours.any_may_burst();
         }
     }
@@ -121,7 +145,7 @@ pub fn launch(
     leased: (Nanos, Nanos),
     launch: impl FnOnce() -> Outcome,
 ) -> Outcome<Option<Lease>> {
-    let Some(pace) = &context.card.pace else { return launch().map(|()| Some(Lease::ENDLESS)) };
+    let Some(pace) = context.card.pace() else { return launch().map(|()| Some(Lease::ENDLESS)) };
     let mut now = clock::now();
     if tenant.monitor.note_launch(tenant, now) {
         pace.look_round(tenant, context.card, now);
@@ -139,7 +163,8 @@ pub fn launch(
     }
     let admission = loop {
         request.can_collect = !tenant.captures.any_open();
-        let wait = match pacer.admit(now, &mut request, || pace.neighbours.demand(now, !tenant.limits.burst))
+        let wait = match pacer
+            .admit(now, &mut request, || pace.neighbours.demand(now, !pace.neighbours.manner().burst))
         {
             Ok(admission) => break admission,
             Err(wait) => wait,
@@ -151,7 +176,10 @@ pub fn launch(
         if is_unpriced {
             pace.learn(true);
         }
-        now = clock::now();
+        let began = std::mem::replace(&mut now, clock::now());
+        if request.is_held_back {
+            pace.counters.add_wait(began, now);
+        }
         if now > asked + LONG_WAIT && tenant.monitor.burying.is_due(now) {
             tenant.ledger.forget_the_dead();
         }
@@ -173,10 +201,11 @@ pub fn launch(
 
 /// Before a context or the process ends, or a short process would never pay for its kernels.
 pub fn pay_up(tenant: &Tenant, context: &Context) {
-    if let Some(pace) = &context.card.pace {
+    if let Some(pace) = context.card.pace() {
         pace.collect(tenant, [context].into_iter());
         pace.learn(true);
         pace.pacer.lock().pay_up(clock::now());
+        pace.count_busy();
     }
 }
 
@@ -191,7 +220,7 @@ pub fn after_waiting(tenant: &'static Tenant) {
 }
 
 fn paces(tenant: &'static Tenant) -> impl Iterator<Item = (&'static Card, &'static Pace)> {
-    tenant.cards_in_use().filter_map(|card| Some((card, card.pace.as_ref()?)))
+    tenant.cards_in_use().filter_map(|card| Some((card, card.pace()?)))
 }
 
 fn collect_all(tenant: &'static Tenant) {

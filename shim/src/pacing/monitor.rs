@@ -1,6 +1,7 @@
 //! A thread that reads timings, notices and NVML's samples, so that launches need not. It ends when
 //! the process idles.
 
+use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -9,10 +10,11 @@ use aliquot_share::ledger::MAX_CARDS;
 use aliquot_share::pacing::{MILLISECOND, Nanos};
 
 use super::samples::Watch;
-use super::{LONG_WAIT, collect_all, paces, thread};
+use super::{LONG_WAIT, collect_all, paces};
 use crate::clock::{self, Every};
 use crate::launch::lease;
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, loaded_tenant};
+use crate::thread;
 
 const TICK: Nanos = 20 * MILLISECOND;
 /// While others stand back for work that may outlast its price.
@@ -41,7 +43,14 @@ impl Monitor {
         let was_idle = !self.is_running.load(Relaxed) && !self.is_running.swap(true, SeqCst);
         if was_idle {
             tenant.member().into_iter().for_each(|member| member.set_may_owe_time(true));
-            thread::spawn(move || self.run(tenant));
+            static EXIT_HANDLER: Once = Once::new();
+            // SAFETY: the library is never unloaded.
+            EXIT_HANDLER.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+            if let Err(error) = thread::spawn(move || self.run(tenant)) {
+                log::warn!(
+                    "cannot start a thread ({error}), so the cores share rests on kernel timings alone"
+                );
+            }
         }
         was_idle
     }
@@ -51,8 +60,10 @@ impl Monitor {
         let (ticking, recalling) = (Every::new(TICK), Every::new(LONGEST_LEASE));
         let mut is_timing = true;
         while is_timing || clock::now() < self.last_activity.load(Relaxed) + IDLE_AFTER {
-            clock::sleep(if tenant.limits.priority == Priority::High { URGENT_TICK } else { TICK });
-            thread::in_driver(|| {
+            let is_urgent =
+                paces(tenant).any(|(_, pace)| pace.neighbours.manner().priority == Priority::High);
+            clock::sleep(if is_urgent { URGENT_TICK } else { TICK });
+            thread::undisturbed(|| {
                 collect_all(tenant);
                 is_timing = paces(tenant).any(|(_, pace)| pace.pacer.lock().is_timing());
                 if ticking.is_due(clock::now()) && tick(tenant, &mut watches) {
@@ -75,6 +86,17 @@ fn tick(tenant: &'static Tenant, watches: &mut [Watch]) -> bool {
         pace.look_round(tenant, card, clock::now());
         pace.learn(false);
         is_busy |= watches[card.id.index()].poll(tenant, card, pace).is_some();
+        pace.count_busy();
     }
     is_busy
+}
+
+/// It was registered after the driver started, so it runs before the driver ends.
+extern "C" fn at_exit() {
+    thread::hold();
+    if let Some(tenant) = loaded_tenant().filter(|tenant| tenant.cards_in_use().next().is_some()) {
+        tenant.contexts.surely_alive().iter().for_each(|context| super::pay_up(tenant, context));
+        paces(tenant).filter_map(|(_, pace)| pace.neighbours.posted).for_each(|posted| posted.take_down());
+        tenant.member().into_iter().for_each(|member| member.set_may_owe_time(false));
+    }
 }

@@ -3,46 +3,63 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use aliquot_share::Priority;
+use aliquot_share::Uuid;
 use aliquot_share::board::{Neighbour, Posted};
 use aliquot_share::pacing::{Demand, History, Identity, Nanos, Notice, SECOND};
 use parking_lot::{Mutex, RwLock};
 
 use crate::clock;
 use crate::driver::nvml;
-use crate::limits::Limits;
+use crate::limits::Manner;
 
 pub struct Neighbours {
     pub posted: Option<&'static Posted>,
     pub notice: &'static Notice,
     pid_namespace: u64,
+    manner: Mutex<Manner>,
     found: RwLock<Vec<Neighbour>>,
     /// NVML's PIDs on the card, when they were listed, and for how many notices.
     listed: Mutex<(Vec<u32>, Nanos, usize)>,
 }
 
-fn post(dir: &Path, card: u128, limits: &Limits) -> Option<&'static Posted> {
-    let level =
-        if limits.burst || limits.priority != Priority::Normal { log::Level::Warn } else { log::Level::Info };
+fn post(dir: &Path, card: Uuid, manner: Manner) -> Option<&'static Posted> {
+    let level = if manner != Manner::default() { log::Level::Warn } else { log::Level::Info };
     let complain = |error: &_| {
         log::log!(level, "cannot use the board {}, so other tenants are unseen: {error}", dir.display())
     };
-    Posted::new(dir, card).inspect_err(complain).ok().map(|posted| &*Box::leak(Box::new(posted)))
+    Posted::new(dir, card.0).inspect_err(complain).ok().map(|posted| &*Box::leak(Box::new(posted)))
 }
 
 impl Neighbours {
-    pub fn new(limits: &Limits, card: u128) -> Self {
-        let posted = limits.board.as_deref().and_then(|dir| post(dir, card, limits));
+    pub fn new(board: Option<&Path>, card: Uuid, manner: Manner) -> Self {
+        let posted = board.and_then(|dir| post(dir, card, manner));
         let notice = posted.map_or_else(|| &*Box::leak(Box::default()), Posted::notice);
         let pid_namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino());
-        notice.sign(clock::now(), Identity { pid_namespace, driver_pid: 0 }, limits.priority, limits.burst);
-        Self { posted, notice, pid_namespace, found: RwLock::default(), listed: Mutex::default() }
+        notice.sign(clock::now(), Identity { pid_namespace, driver_pid: 0 }, manner.priority, manner.burst);
+        Self {
+            posted,
+            notice,
+            pid_namespace,
+            manner: manner.into(),
+            found: RwLock::default(),
+            listed: Mutex::default(),
+        }
+    }
+
+    pub fn manner(&self) -> Manner {
+        *self.manner.lock()
+    }
+
+    /// The others hear of it at the next `refresh`.
+    pub fn set_manner(&self, manner: Manner) {
+        *self.manner.lock() = manner;
     }
 
     /// Signs this process's notice, and looks for the others.
-    pub fn refresh(&self, now: Nanos, limits: &Limits, own_pid: Option<u32>, nvml: Option<nvml::Device>) {
+    pub fn refresh(&self, now: Nanos, own_pid: Option<u32>, nvml: Option<nvml::Device>) {
         let identity = Identity { pid_namespace: self.pid_namespace, driver_pid: own_pid.unwrap_or(0) };
-        self.notice.sign(now, identity, limits.priority, limits.burst);
+        let Manner { priority, burst } = self.manner();
+        self.notice.sign(now, identity, priority, burst);
         let mut found = self.posted.map(|posted| posted.neighbours(now)).unwrap_or_default();
 
         // A notice that the driver contradicts would lower this process's prices.

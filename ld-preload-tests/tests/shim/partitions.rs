@@ -1,0 +1,35 @@
+//! The memory cap inside a MIG instance and under MPS, as the simulator imitates them.
+
+use ld_preload_tests::*;
+
+#[test]
+fn the_cap_holds_with_contexts_and_code_counted_and_neighbours_left_out() {
+    for flags in ["--mig", "--mig --host-pids", "--mps", "--mps --host-pids"] {
+        let rig = Rig::new(&format!("--cards 8Gi {flags}"));
+        let tenant = rig.tenant("--memory 25%");
+        let (mut first, mut neighbour, mut second) = (tenant.cuda(), rig.tenant("").cuda(), tenant.cuda());
+        neighbour.take("linear", 1000 * MIB).unwrap();
+        first.take("module", 100 * MIB).unwrap();
+        second.ok("fill");
+
+        let held = [&first, &second].map(|probe| rig.process(probe).memory_bytes / MIB);
+        assert_eq!((held, first.ok("info")), ([400, 1648], [2048 * MIB, 0, 0]), "{flags}");
+        assert_eq!(first.stderr(), "", "{flags}");
+    }
+}
+
+#[test]
+fn a_policy_that_lists_the_parent_card_denies_its_instance_and_says_so() {
+    let rig = Rig::new("--mig");
+    let (policy, card) = (rig.scratch().join("policy.json"), aliquot_simulator::CardIdentity(0));
+    for (uuid, status) in [(card.uuid_text(), 800), (card.instance_uuid_text(), 0)] {
+        std::fs::write(&policy, format!(r#"{{"version":1,"cards":{{"{uuid}":"1Gi"}}}}"#)).unwrap();
+        let mut probe =
+            rig.tenant("--cores 100").with("ALIQUOT_POLICY", policy.to_str().unwrap()).probe(Route::DLSYM);
+        probe.ok("init");
+        assert_eq!(
+            (probe.status("context 0"), probe.stderr().contains("not among the cards")),
+            (status, status != 0)
+        );
+    }
+}
