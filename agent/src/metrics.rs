@@ -13,7 +13,9 @@ type Metric<Source> = (&'static str, &'static str, fn(Source) -> Option<f64>);
 fn container_metrics<'a>() -> [Metric<&'a Row>; 9] {
     [
         ("memory_limit_bytes", "The memory share.", |it| it.memory_limit.map(|limit| limit.0 as f64)),
-        ("memory_used_bytes", "What the driver holds for the container.", |it| Some(it.memory_used().0 as f64)),
+        ("memory_used_bytes", "What the driver holds for the container.", |it| {
+            Some(it.memory_used().0 as f64)
+        }),
         ("memory_peak_bytes", "The most that it has held.", |it| Some(it.memory_peak().0 as f64)),
         ("driver_memory_bytes", "The driver's own figure, which the container cannot forge.", |it| {
             Some(it.observed.memory.0 as f64)
@@ -21,8 +23,12 @@ fn container_metrics<'a>() -> [Metric<&'a Row>; 9] {
         ("cores_limit_ratio", "The share of the card's time.", Row::cores_limit),
         ("refused_allocations_total", "Allocations refused at the limit.", |it| Some(it.refused() as f64)),
         ("busy_seconds_total", "Time for which the card ran its kernels.", Row::busy_seconds),
-        ("throttled_seconds_total", "Time for which it waited for its share.", |it| Some(it.throttled_seconds())),
-        ("limit_enforced", "Whether it has a share and is seen to be held to it.", |it| Some(it.is_enforced().into())),
+        ("throttled_seconds_total", "Time for which it waited for its share.", |it| {
+            Some(it.throttled_seconds())
+        }),
+        ("limit_enforced", "Whether it has a share and is seen to be held to it.", |it| {
+            Some(it.is_enforced().into())
+        }),
     ]
 }
 
@@ -31,8 +37,10 @@ fn card_metrics<'a>() -> [Metric<&'a (&'a Found, Allotted)>; 10] {
         ("healthy", "Whether the card works and is not in MIG mode.", |(it, _)| {
             Some((it.condition == Condition::Healthy).into())
         }),
-        ("mig_enabled", "Whether it is in MIG mode.", |(it, _)| Some((it.condition == Condition::Mig).into())),
-("memory_total_bytes", "The card's size.", |(it, _)| Some(it.total.0 as f64)),
+        ("mig_enabled", "Whether it is in MIG mode.", |(it, _)| {
+            Some((it.condition == Condition::Mig).into())
+        }),
+        ("memory_total_bytes", "The card's size.", |(it, _)| Some(it.total.0 as f64)),
         ("memory_usable_bytes", "Its size less what the driver keeps.", |(it, _)| Some(it.usable.0 as f64)),
         ("memory_used_bytes", "What all processes hold.", |(it, _)| Some(it.load.used.0 as f64)),
         ("memory_allotted_bytes", "What is promised to shares.", |(_, it)| Some(it.memory.0 as f64)),
@@ -49,7 +57,9 @@ pub fn render(agent: &Agent, is_ready: bool, survey: &Survey, rows: &[Row]) -> S
     let (mut text, node) = (String::with_capacity(rows.len() * 2500 + 8192), agent.options.node.as_str());
     let labels_of = |Row { pod, container, card, .. }: &Row| {
         let of_pod = [("namespace", &*pod.namespace), ("pod", &pod.name), ("workload", &pod.workload)];
-        labels(&[&of_pod[..], &[("container", container), ("node", node), ("card", &card.to_string())]].concat())
+        labels(
+            &[&of_pod[..], &[("container", container), ("node", node), ("card", &card.to_string())]].concat(),
+        )
     };
     let rows_labelled = Vec::from_iter(rows.iter().map(|row| (labels_of(row), row)));
     for (name, help, value) in container_metrics() {
@@ -62,8 +72,11 @@ pub fn render(agent: &Agent, is_ready: bool, survey: &Survey, rows: &[Row]) -> S
     });
     family(&mut text, "container_violation", "There while the driver shows it past its share.", violations);
 
-    let card = |card: &'_ Found| labels(&[("node", node), ("card", &card.uuid.to_string()), ("model", &card.model)]);
-    let cards = Vec::from_iter(survey.cards.iter().map(|it| (card(it), (it, tenants::allotted(agent, it.uuid, rows)))));
+    let card =
+        |card: &'_ Found| labels(&[("node", node), ("card", &card.uuid.to_string()), ("model", &card.model)]);
+    let cards = Vec::from_iter(
+        survey.cards.iter().map(|it| (card(it), (it, tenants::allotted(agent, it.uuid, rows)))),
+    );
     for (name, help, value) in card_metrics() {
         let series = cards.iter().filter_map(|(labels, card)| Some((labels, value(card)?)));
         family(&mut text, &format!("card_{name}"), help, series);
@@ -71,7 +84,12 @@ pub fn render(agent: &Agent, is_ready: bool, survey: &Survey, rows: &[Row]) -> S
 
     let version = survey.driver.iter().flatten().map(|it| (labels(&[("node", node), ("version", it)]), 1.0));
     family(&mut text, "driver_info", "The version of NVIDIA's driver.", version);
-    family(&mut text, "agent_ready", "Whether the agent is ready.", [(labels(&[("node", node)]), is_ready.into())]);
+    family(
+        &mut text,
+        "agent_ready",
+        "Whether the agent is ready.",
+        [(labels(&[("node", node)]), is_ready.into())],
+    );
     text
 }
 
@@ -80,7 +98,12 @@ fn labels(pairs: &[(&str, &str)]) -> String {
     Vec::from_iter(pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value)))).join(",")
 }
 
-fn family(text: &mut String, name: &str, help: &str, series: impl IntoIterator<Item = (impl AsRef<str>, f64)>) {
+fn family(
+    text: &mut String,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (impl AsRef<str>, f64)>,
+) {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let _ = writeln!(text, "# HELP aliquot_{name} {help}\n# TYPE aliquot_{name} {kind}");
     for (labels, value) in series {

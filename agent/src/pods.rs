@@ -28,10 +28,10 @@ pub struct Pod {
     /// Each tenant's present share.
     pub shares: BTreeMap<String, Share>,
     /// What it was admitted with.
-pub booking: Option<Booking>,
-pub hold: Option<Hold>,
-pub is_terminating: bool,
-pub has_claim: bool,
+    pub booking: Option<Booking>,
+    pub hold: Option<Hold>,
+    pub is_terminating: bool,
+    pub has_claim: bool,
     /// Once the claim controller has made it.
     pub claim_name: Option<String>,
     /// The name of each started container, by the runtime's ID.
@@ -46,7 +46,7 @@ pub struct Allotment {
     pub claim_uid: String,
     /// In the order of the pod's slots.
     pub cards: Vec<(Uuid, Room)>,
-    }
+}
 
 pub struct Pods {
     pub cache: Cache<Arc<Pod>>,
@@ -74,7 +74,9 @@ impl Pods {
             let Some(name) = pod.claim_name.as_ref().filter(|_| is_new) else { continue };
             let claim = api::get(&api::of::<ResourceClaim>(client, Some(&pod.namespace)), name).await;
             let claim = claim.with_context(|| format!("cannot read the claim {}/{name}", pod.namespace))?;
-            if let Some(allotment) = claim.map(|claim| Allotment::of(&claim)).filter(|it| !it.cards.is_empty()) {
+            if let Some(allotment) =
+                claim.map(|claim| Allotment::of(&claim)).filter(|it| !it.cards.is_empty())
+            {
                 self.allotments.lock().insert(pod.uid.clone(), Arc::new(allotment));
             }
         }
@@ -97,7 +99,10 @@ impl Allotment {
             let (result, room) = Room::allocated(claim).find(|(result, _)| is_its(result))?;
             Some((string(&result["device"]).parse().ok()?, room))
         };
-        Self { claim_uid: string(&claim["metadata"]["uid"]).to_owned(), cards: (0..).map_while(in_slot).collect() }
+        Self {
+            claim_uid: string(&claim["metadata"]["uid"]).to_owned(),
+            cards: (0..).map_while(in_slot).collect(),
+        }
     }
 
     /// Whether this is one of a tenant's cards.
@@ -121,7 +126,9 @@ impl Pod {
             Some((id.to_owned(), string(&container["name"]).to_owned()))
         };
         let is_sidecar = |name: &Value| {
-            items(&pod["spec"]["initContainers"]).iter().any(|it| it["name"] == *name && it["restartPolicy"] == "Always")
+            items(&pod["spec"]["initContainers"])
+                .iter()
+                .any(|it| it["name"] == *name && it["restartPolicy"] == "Always")
         };
         let is_done = |it: &&Value| it["state"]["terminated"]["exitCode"] == 0 && !is_sidecar(&it["name"]);
         let claim = items(&status["resourceClaimStatuses"]).iter().find(|claim| claim["name"] == POD_CLAIM);
@@ -131,15 +138,20 @@ impl Pod {
             namespace: string(&metadata["namespace"]).to_owned(),
             name: string(&metadata["name"]).to_owned(),
             workload: workload(metadata, owner),
-            belongs_to_node: owner.is_some_and(|owner| ["DaemonSet", "Node"].contains(&string(&owner["kind"]))),
+            belongs_to_node: owner
+                .is_some_and(|owner| ["DaemonSet", "Node"].contains(&string(&owner["kind"]))),
             shares: entries(&metadata["annotations"]).filter_map(share).collect(),
             booking: Booking::of_pod(pod),
-hold: Hold::of_pod(pod),
-is_terminating: !metadata["deletionTimestamp"].is_null(),
-has_claim: metadata["labels"].get(TEMPLATE_LABEL).is_some(),
+            hold: Hold::of_pod(pod),
+            is_terminating: !metadata["deletionTimestamp"].is_null(),
+            has_claim: metadata["labels"].get(TEMPLATE_LABEL).is_some(),
             claim_name: claim.and_then(|claim| claim["resourceClaimName"].as_str()).map(str::to_owned),
             containers: lists.iter().flat_map(|list| items(&status[list])).filter_map(started).collect(),
-            ended: items(&status[lists[0]]).iter().filter(is_done).map(|it| string(&it["name"]).into()).collect(),
+            ended: items(&status[lists[0]])
+                .iter()
+                .filter(is_done)
+                .map(|it| string(&it["name"]).into())
+                .collect(),
         })
     }
 }
@@ -153,7 +165,9 @@ fn workload(metadata: &Value, owner: Option<&Value>) -> String {
             format!("Deployment/{deployment}")
         }
         // The minutes since 1970 at which it was due.
-        ("Job", Some((cron_job, due))) if due.parse().is_ok_and(|it: u32| (28_000_000..60_000_000).contains(&it)) => {
+        ("Job", Some((cron_job, due)))
+            if due.parse().is_ok_and(|it: u32| (28_000_000..60_000_000).contains(&it)) =>
+        {
             format!("CronJob/{cron_job}")
         }
         _ => format!("{kind}/{name}"),
@@ -170,11 +184,18 @@ mod tests {
     fn a_pod_is_named_after_what_its_user_would_edit() {
         let of = |kind: &str, name: &str| {
             let owners = json!([{ "kind": kind, "name": name, "controller": !kind.is_empty() }]);
-            let metadata = json!({ "name": "p", "labels": { "pod-template-hash": "5d9" }, "ownerReferences": owners });
+            let metadata =
+                json!({ "name": "p", "labels": { "pod-template-hash": "5d9" }, "ownerReferences": owners });
             Pod::from_json(&json!({ "metadata": metadata })).unwrap().workload
         };
         assert_eq!(
-            [of("ReplicaSet", "web-5d9"), of("ReplicaSet", "my-set"), of("Job", "etl-29970000"), of("Job", "run-20261225"), of("", "")],
+            [
+                of("ReplicaSet", "web-5d9"),
+                of("ReplicaSet", "my-set"),
+                of("Job", "etl-29970000"),
+                of("Job", "run-20261225"),
+                of("", "")
+            ],
             ["Deployment/web", "ReplicaSet/my-set", "CronJob/etl", "Job/run-20261225", "Pod/p"]
         );
     }

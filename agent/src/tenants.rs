@@ -21,8 +21,8 @@ pub struct Row {
     /// None for a container that is on the card with no share.
     pub share: Option<Share>,
     pub memory_limit: Option<Bytes>,
-/// The limit before any cut.
-pub admitted_memory: Option<Bytes>,
+    /// The limit before any cut.
+    pub admitted_memory: Option<Bytes>,
     /// From the tenant's own files, which it could forge.
     pub usage: Option<CardUsage>,
     pub observed: Observed,
@@ -34,7 +34,11 @@ impl Row {
     }
 
     pub fn memory_peak(&self) -> Bytes {
-        self.usage.as_ref().map_or(Bytes(0), |usage| usage.peak).max(self.observed.peak).max(self.memory_used())
+        self.usage
+            .as_ref()
+            .map_or(Bytes(0), |usage| usage.peak)
+            .max(self.observed.peak)
+            .max(self.memory_used())
     }
 
     pub fn refused(&self) -> u64 {
@@ -69,18 +73,22 @@ pub fn gather(agent: &Agent, survey: &Survey) -> Vec<Row> {
     let observations = agent.observations.lock().clone();
     for pod in agent.pods.all() {
         let allotment = allotments.get(&pod.uid).map(|it| &**it);
-        let mut containers = Vec::from_iter(pod.shares.keys().map(String::as_str).chain(observations.containers_of(&pod.uid)));
+        let mut containers =
+            Vec::from_iter(pod.shares.keys().map(String::as_str).chain(observations.containers_of(&pod.uid)));
         containers.sort_unstable();
         containers.dedup();
         for container in containers.into_iter().filter(|name| !pod.ended.iter().any(|ended| ended == name)) {
             let share = pod.shares.get(container).copied();
             let admitted = pod.booking.iter().flat_map(|it| &it.tenants).find(|it| it.container == container);
-let ledger = share.and_then(|_| ledger_dir(agent, &pod, allotment, container));
-            let mut usages = ledger.and_then(|dir| usage::read(&dir.join(LEDGER_FILE)).ok()).map_or(Vec::new(), |it| it.cards);
+            let ledger = share.and_then(|_| ledger_dir(agent, &pod, allotment, container));
+            let mut usages = ledger
+                .and_then(|dir| usage::read(&dir.join(LEDGER_FILE)).ok())
+                .map_or(Vec::new(), |it| it.cards);
             for card in &survey.cards {
                 let has_card = allotment.is_some_and(|allotment| allotment.gives(admitted, card.uuid));
                 let observed = observations.of(&pod.uid, container, card.uuid);
-                let usage = usages.iter().position(|it| it.uuid == card.uuid).map(|at| usages.swap_remove(at));
+                let usage =
+                    usages.iter().position(|it| it.uuid == card.uuid).map(|at| usages.swap_remove(at));
                 // In attach mode only use shows which card the device plugin has chosen.
                 if has_card || observed.is_some() || (usage.is_some() && !pod.has_claim) {
                     let share = share.filter(|_| has_card || !pod.has_claim);
@@ -111,7 +119,15 @@ fn ledger_dir(agent: &Agent, pod: &Pod, allotment: Option<&Allotment>, container
         return allotment.map(|it| claims::ledger_dir(&agent.options.run_dir, &it.claim_uid, container));
     }
     let volume = names::volume(names::LEDGER_VOLUME_PREFIX, container);
-    Some(agent.options.kubelet_dir.join("pods").join(&pod.uid).join("volumes/kubernetes.io~empty-dir").join(volume))
+    Some(
+        agent
+            .options
+            .kubelet_dir
+            .join("pods")
+            .join(&pod.uid)
+            .join("volumes/kubernetes.io~empty-dir")
+            .join(volume),
+    )
 }
 
 /// The memory and the part of the time that are promised on a card.
@@ -125,7 +141,10 @@ pub fn allotted(agent: &Agent, card: Uuid, rows: &[Row]) -> Allotted {
     let booked = agent.pods.booked_on(card);
     let attached = || rows.iter().filter(|row| row.card == card && !row.pod.has_claim);
     Allotted {
-        memory: Bytes(Bytes::from_mib(booked.memory_mib).0 + attached().filter_map(|it| it.memory_limit).map(|it| it.0).sum::<u64>()),
+        memory: Bytes(
+            Bytes::from_mib(booked.memory_mib).0
+                + attached().filter_map(|it| it.memory_limit).map(|it| it.0).sum::<u64>(),
+        ),
         cores: booked.cores as f64 / 100.0 + attached().filter_map(Row::cores_limit).sum::<f64>(),
     }
 }

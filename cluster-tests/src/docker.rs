@@ -1,5 +1,7 @@
 //! Images and containers.
 
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 use std::sync::{LazyLock, Once};
 
@@ -23,7 +25,10 @@ pub fn aliquot_image() -> &'static str {
     static BUILT: Once = Once::new();
     require_docker();
     BUILT.call_once(|| {
-        drop(stdout_of(without_test_variables(Command::new(repository().join("docker/build")).arg(TAG))))
+        // An optimised build would add a third to the time of CI. The benchmarks ask for one.
+let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+let mut build = Command::new(repository().join("docker/build"));
+stdout_of(without_test_variables(build.arg(TAG).env("PROFILE", profile)));
     });
     TAG
 }
@@ -37,12 +42,25 @@ pub fn workload_image() -> &'static str {
         stdout_of(
             copy.arg(probe_program(Route::DLSYM)).arg(tool("debian/usr/lib/nvidia/current/nvidia-smi")),
         );
-        std::fs::write(context.path().join("Dockerfile"), "FROM scratch\nCOPY root/ /\n").unwrap();
+        add_unshimmed_probe(&context.path().join("root"));
+std::fs::write(context.path().join("Dockerfile"), "FROM scratch\nCOPY root/ /\n").unwrap();
         stdout_of(docker("build --tag aliquot-tests/workload").arg(context.path()));
         "aliquot-tests/workload"
     });
     require_docker();
     *TAG
+}
+
+/// `unshimmed-probe` stands for a program that gets round the library: its loader reads no preload list.
+fn add_unshimmed_probe(root: &std::path::Path) {
+let mut loader = std::fs::read(root.join("lib64/ld-linux-x86-64.so.2")).unwrap();
+for at in Vec::from_iter(memchr::memmem::find_iter(&loader, b"/etc/ld.so.preload")) {
+loader[at + 1] = b'_';
+}
+for (name, contents) in [("loader", &loader[..]), ("unshimmed-probe", b"#!/usr/bin/sh\nexec /usr/bin/loader /usr/bin/probe\n".as_slice())] {
+let mut file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o755).open(root.join("usr/bin").join(name)).unwrap();
+file.write_all(contents).unwrap();
+}
 }
 
 /// A container that is removed when dropped.
@@ -59,7 +77,18 @@ impl Container {
         docker(&format!("exec --interactive {flags} {} {words}", self.0))
     }
 
-    /// What `nvidia-smi` answers inside to `--query-QUERY`.
+    /// All that it has printed.
+pub fn log(&self) -> String {
+let output = docker("logs").arg(&self.0).output().unwrap();
+String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+}
+
+/// The host's PID of its first process.
+pub fn pid(&self) -> u32 {
+stdout_of(docker("inspect --format {{.State.Pid}}").arg(&self.0)).trim().parse().unwrap()
+}
+
+/// What `nvidia-smi` answers inside to `--query-QUERY`.
     pub fn nvidia_smi(&self, query: &str) -> String {
         stdout_of(&mut self.exec("", &format!("nvidia-smi --query-{query} --format=csv,noheader,nounits")))
     }

@@ -121,7 +121,7 @@ impl std::fmt::Display for Subject<'_> {
 /// Records a warning that `kubectl describe` shows. It is logged too, so a failure loses nothing.
 pub async fn warn(client: &Client, subject: Subject<'_>, reason: &str, message: &str) {
     let Subject { kind, namespace, name, uid } = subject;
-log::warn!("{kind} {subject}: {message}");
+    log::warn!("{kind} {subject}: {message}");
     let now = format!("{:.0}", Timestamp::now());
     let event = json!({
         "apiVersion": "v1", "kind": "Event",

@@ -52,7 +52,8 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         selection: Config,
         digest: impl Fn(Value) -> Option<T> + Send + 'static,
     ) -> Self {
-        let api = Api::<PartialObjectMeta<DynamicObject>>::all_with(client.clone(), &ApiResource::erase::<K>(&()));
+        let api =
+            Api::<PartialObjectMeta<DynamicObject>>::all_with(client.clone(), &ApiResource::erase::<K>(&()));
         Self::start(api, selection, move |object| digest(json!({ "metadata": object.metadata })))
     }
 

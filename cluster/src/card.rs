@@ -36,10 +36,10 @@ pub struct Room {
 }
 
 impl Card {
-/// Its name as a DRA device.
-pub fn device_name(&self) -> String {
-self.uuid.to_lowercase()
-}
+    /// Its name as a DRA device.
+    pub fn device_name(&self) -> String {
+        self.uuid.to_lowercase()
+    }
 
     /// What a memory share books. A percentage is of the usable memory, so that four quarters fit.
     pub fn mib_for(&self, memory: Option<Memory>) -> u64 {

@@ -38,7 +38,14 @@ impl Rig {
         Self { machine: Machine::open(&machine).unwrap(), dir }
     }
 
-    /// A folder for the test's own files.
+    /// A machine that something else has made.
+pub fn adopt(machine: &Path) -> Self {
+let dir = tempfile::tempdir().unwrap();
+std::os::unix::fs::symlink(machine, dir.path().join("machine")).unwrap();
+Self { machine: Machine::open(machine).unwrap(), dir }
+}
+
+/// A folder for the test's own files.
     pub fn scratch(&self) -> &Path {
         self.dir.path()
     }

@@ -42,7 +42,8 @@ impl Cluster {
     pub async fn join(options: Options, mode: Mode) -> Result<Option<Self>> {
         let Some(own_namespace) = options.namespace else { return Ok(None) };
         let client = api::connect().await?;
-        let nodes = Cache::follow_metadata::<core::Node>(&client, Config::default(), |it| Node::from_json(&it));
+        let nodes =
+            Cache::follow_metadata::<core::Node>(&client, Config::default(), |it| Node::from_json(&it));
         let namespaces = Cache::follow_metadata::<core::Namespace>(&client, Config::default(), |it| {
             Some(Namespace::from_json(&it))
         });
@@ -60,7 +61,8 @@ impl Cluster {
             return Ok(known.clone());
         }
         let fetched = api::get(&api::of::<core::Namespace>(&self.client, None), name).await;
-        let unavailable = |error| Refusal::Unavailable { step: "read the namespace", cause: api::explain(&error) };
+        let unavailable =
+            |error| Refusal::Unavailable { step: "read the namespace", cause: api::explain(&error) };
         Ok(fetched.map_err(unavailable)?.as_ref().map(Namespace::from_json).unwrap_or_default())
     }
 }

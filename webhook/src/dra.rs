@@ -57,7 +57,7 @@ pub fn claim(
 
     let is_not_held = format!("{} <= {}", attribute("leastPriority"), pod::priority(pod));
 
-let mut requests = Vec::new();
+    let mut requests = Vec::new();
     for (slot, name) in (0..).zip(&slots) {
         let mut ways = ways_to_book(booking, slot, cards, may_have_alternatives)?;
         // With several cards, every alternative would multiply the scheduler's search.
@@ -66,7 +66,7 @@ let mut requests = Vec::new();
         }
         let request = |Way { capacity, selectors }: Way| {
             let own = Vec::from_iter(selectors.into_iter().chain([is_not_held.clone()])).join(" && ");
-let selectors = [own].into_iter().chain(choice.selectors());
+            let selectors = [own].into_iter().chain(choice.selectors());
             let selectors = Vec::from_iter(selectors.map(|it| json!({ "cel": { "expression": it } })));
             json!({ "deviceClassName": DRIVER, "selectors": selectors, "capacity": { "requests": capacity } })
         };
@@ -81,7 +81,8 @@ let selectors = [own].into_iter().chain(choice.selectors());
 
     let on_first_card = Vec::from_iter((0..booking.tenants.len()).map(names::tenant_request));
     let nothing = json!({ "requests": { "memory": "0", "cores": "0", "seats": "0" } });
-    let passenger = |name| json!({ "name": name, "exactly": { "deviceClassName": DRIVER, "capacity": nothing } });
+    let passenger =
+        |name| json!({ "name": name, "exactly": { "deviceClassName": DRIVER, "capacity": nothing } });
     requests.extend(on_first_card[1..].iter().map(passenger));
     let constraints = [("matchAttribute", &on_first_card), ("distinctAttribute", &slots)]
         .into_iter()
@@ -93,10 +94,12 @@ let selectors = [own].into_iter().chain(choice.selectors());
         "config": [{ "opaque": { "driver": DRIVER, "parameters": booking } }],
     }}});
     let digest = ring::digest::digest(&ring::digest::SHA256, spec.to_string().as_bytes());
-    let name = digest.as_ref()[..12].iter().fold(TEMPLATE_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"));
+    let name = digest.as_ref()[..12]
+        .iter()
+        .fold(TEMPLATE_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"));
 
     attach::detach(pod);
-marks::remove_card_resource(pod, booking, &rules.card_resource);
+    marks::remove_card_resource(pod, booking, &rules.card_resource);
     for container in pod::containers_mut(pod) {
         if let Some(index) = booking.tenants.iter().position(|it| it.container == name_of(container)) {
             let claim = json!({ "name": POD_CLAIM, "request": on_first_card[index] });
@@ -124,7 +127,12 @@ fn attribute(name: &str) -> String {
 }
 
 /// A part of a card is a different amount on each size of card. The smallest sizes come first.
-fn ways_to_book(booking: &Booking, slot: u64, cards: &[&Card], may_be_several: bool) -> Result<Vec<Way>, Refusal> {
+fn ways_to_book(
+    booking: &Booking,
+    slot: u64,
+    cards: &[&Card],
+    may_be_several: bool,
+) -> Result<Vec<Way>, Refusal> {
     let on_slot = || booking.tenants.iter().filter(|tenant| slot < tenant.cards);
     let way = |card: &Card, selectors| {
         let room = booking.room_on(slot, card);
@@ -135,7 +143,8 @@ fn ways_to_book(booking: &Booking, slot: u64, cards: &[&Card], may_be_several: b
         });
         Way { capacity, selectors }
     };
-    let Some(relative) = on_slot().find(|tenant| !matches!(tenant.share.memory, Some(Memory::Size(_)))) else {
+    let Some(relative) = on_slot().find(|tenant| !matches!(tenant.share.memory, Some(Memory::Size(_))))
+    else {
         return Ok(vec![way(cards.first().unwrap_or(&&Card::default()), Vec::new())]);
     };
 

@@ -32,11 +32,12 @@ pub fn foresee(workload: &Value, rules: &Rules, around: Surroundings) -> Vec<Str
     let template = &spec["template"];
     let pod = json!({ "metadata": template["metadata"], "spec": template["spec"] });
     let misplaced = crate::request::keys::ANNOTATIONS.into_iter().filter(|key| {
-        workload["metadata"]["annotations"].get(key).is_some() && pod["metadata"]["annotations"].get(key).is_none()
+        workload["metadata"]["annotations"].get(key).is_some()
+            && pod["metadata"]["annotations"].get(key).is_none()
     });
-    let mut warnings = Vec::from_iter(
-        misplaced.map(|key| format!("{key} has no effect on the {}; put it on the pod template", string(&workload["kind"]))),
-    );
+    let mut warnings = Vec::from_iter(misplaced.map(|key| {
+        format!("{key} has no effect on the {}; put it on the pod template", string(&workload["kind"]))
+    }));
     match admit::admit(pod, rules, around) {
         Ok(admitted) => warnings.extend(admitted.warnings),
         Err(refusal) => warnings.push(format!("its pods will be refused: {refusal}")),

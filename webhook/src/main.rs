@@ -48,9 +48,9 @@ struct Options {
     #[command(flatten)]
     rules: rules::Rules,
     /// In dra mode, evict pods of lower priority to make room on a card
-#[arg(long, requires = "namespace")]
-preempt: bool,
-/// Serve nothing, and fail if a pod still needs the agent in order to end
+    #[arg(long, requires = "namespace")]
+    preempt: bool,
+    /// Serve nothing, and fail if a pod still needs the agent in order to end
     #[arg(long)]
     check_uninstall: bool,
 }
@@ -69,8 +69,8 @@ async fn run(options: Options) -> Result<()> {
         "--mode dra and --write-resources need the cluster's cards: give --namespace too"
     );
     if let Some(cluster) = cluster.as_ref().filter(|_| options.preempt && options.rules.mode == Mode::Dra) {
-preemption::start(cluster, options.rules.foreign.compatibility);
-}
-let tls = certificate::keep_fresh(options.certificate, cluster.as_ref()).await?;
+        preemption::start(cluster, options.rules.foreign.compatibility);
+    }
+    let tls = certificate::keep_fresh(options.certificate, cluster.as_ref()).await?;
     server::serve(options.server, tls, Reviewer { rules: options.rules, cluster }).await
 }

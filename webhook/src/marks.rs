@@ -42,8 +42,8 @@ pub fn take_back(pod: &mut Value, card_resource: &str) -> Vec<String> {
         for (key, &amount) in written.get(name_of(container)).into_iter().flatten() {
             let present = aliquot_cluster::json::quantity(&container["resources"]["limits"][key]);
             if key == card_resource && present.is_none() {
-pod::set_resource(container, key, amount);
-} else if keys::RESOURCES.contains(&key.as_str()) && present == Some(amount as f64) {
+                pod::set_resource(container, key, amount);
+            } else if keys::RESOURCES.contains(&key.as_str()) && present == Some(amount as f64) {
                 pod::remove_resource(container, key);
             }
         }
@@ -59,7 +59,9 @@ pub fn record(pod: &mut Value, booking: &Booking) {
         annotations.insert(policy_key(&tenant.container), policy::encode(tenant.share).into());
     }
     annotations.insert(BOOKING.into(), json!(booking).to_string().into());
-pod.pointer_mut("/metadata/labels").and_then(Value::as_object_mut).map(|labels| labels.remove(TEMPLATE_LABEL));
+    pod.pointer_mut("/metadata/labels")
+        .and_then(Value::as_object_mut)
+        .map(|labels| labels.remove(TEMPLATE_LABEL));
 }
 
 pub fn policy_key(container: &str) -> String {

@@ -15,7 +15,8 @@ impl Node {
     /// Nothing, if no agent offers cards there.
     pub fn from_json(node: &Value) -> Option<Self> {
         let metadata = &node["metadata"];
-        let cards: Vec<Card> = serde_json::from_str(metadata["annotations"][names::NODE_CARDS].as_str()?).ok()?;
+        let cards: Vec<Card> =
+            serde_json::from_str(metadata["annotations"][names::NODE_CARDS].as_str()?).ok()?;
         let name = string(&metadata["name"]).to_owned();
         (!cards.is_empty()).then(|| Self { name, labels: metadata["labels"].clone(), cards })
     }

@@ -48,7 +48,7 @@ pub fn runs_in_turn(pod: &Value, container: &Value) -> bool {
 }
 
 pub fn priority(pod: &Value) -> i64 {
-pod["spec"]["priority"].as_i64().unwrap_or(0)
+    pod["spec"]["priority"].as_i64().unwrap_or(0)
 }
 
 /// Kueue marks plain pods and the pods of its jobs with different keys, all in its domain.

@@ -48,6 +48,11 @@ pub enum Refusal {
 impl Refusal {
     /// A long value is cut, since the message repeats it.
     pub fn spelling(field: String, value: &str, fault: &str, spelling: impl ToString) -> Self {
-        Self::Spelling { field, value: format!("{value:.64}"), fault: fault.into(), spelling: spelling.to_string() }
+        Self::Spelling {
+            field,
+            value: format!("{value:.64}"),
+            fault: fault.into(),
+            spelling: spelling.to_string(),
+        }
     }
 }

@@ -42,10 +42,12 @@ pub struct Reviewer {
 impl Reviewer {
     pub async fn answer(&self, Review { request }: Review) -> Value {
         let mut response = json!({ "uid": request.uid, "allowed": true });
-        let name = || format!("{}/{}", request.namespace.as_deref().unwrap_or_default(), pod::name(&request.object));
+        let name =
+            || format!("{}/{}", request.namespace.as_deref().unwrap_or_default(), pod::name(&request.object));
         match self.decide(&request).await {
             Ok(Admitted { pod, warnings, .. }) => {
-                let patch = if pod.is_null() { Default::default() } else { json_patch::diff(&request.object, &pod) };
+                let patch =
+                    if pod.is_null() { Default::default() } else { json_patch::diff(&request.object, &pod) };
                 if !patch.is_empty() {
                     log::info!("changed pod {:?}", name());
                     response["patchType"] = "JSONPatch".into();
@@ -63,7 +65,8 @@ impl Reviewer {
                     _ => (400, "BadRequest"),
                 };
                 response["allowed"] = false.into();
-                response["status"] = json!({ "code": code, "reason": reason, "message": refusal.to_string() });
+                response["status"] =
+                    json!({ "code": code, "reason": reason, "message": refusal.to_string() });
             }
         }
         json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response })
@@ -75,19 +78,27 @@ impl Reviewer {
         let changed = |pod| Admitted { pod, ..Admitted::default() };
         let namespace = request.namespace.as_deref().unwrap_or_default();
 
-        match (string(&object["kind"]), request.operation.as_str(), request.sub_resource.as_deref().unwrap_or("")) {
+        match (
+            string(&object["kind"]),
+            request.operation.as_str(),
+            request.sub_resource.as_deref().unwrap_or(""),
+        ) {
             ("Pod", "CREATE", "") => {
-                let admitted = self.within(namespace, |it| admit::admit(object.clone(), &self.rules, it)).await??;
+                let admitted =
+                    self.within(namespace, |it| admit::admit(object.clone(), &self.rules, it)).await??;
                 let templates = self.cluster.as_ref().and_then(|cluster| cluster.templates.as_ref());
                 if let (Some(template), Some(templates)) = (&admitted.template, templates) {
                     templates.provide(namespace, template, request.dry_run == Some(true)).await?;
                 }
                 Ok(admitted)
             }
-            ("Pod", "UPDATE", "") if old.is_object() => {
-                self.within(namespace, |around| update::update(old, object.clone(), around)).await?.map(changed)
+            ("Pod", "UPDATE", "") if old.is_object() => self
+                .within(namespace, |around| update::update(old, object.clone(), around))
+                .await?
+                .map(changed),
+            ("Pod", "UPDATE", "ephemeralcontainers") => {
+                update::add_ephemeral(old, object.clone()).map(changed)
             }
-            ("Pod", "UPDATE", "ephemeralcontainers") => update::add_ephemeral(old, object.clone()).map(changed),
             ("ResourceClaim" | "ResourceClaimTemplate", "CREATE", "") => {
                 guard::refuse_own_claim(object).map(|()| Admitted::default())
             }

@@ -57,6 +57,6 @@ fn expected_card(text: &str) -> Result<Card, String> {
         model: model.trim().to_owned(),
         usable_mib: size.mib(),
         room: Room { memory_mib: size.mib(), cores: 100, seats: 1 },
-..Card::default()
+        ..Card::default()
     })
 }

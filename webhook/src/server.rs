@@ -78,7 +78,8 @@ async fn review(State(server): State<Arc<Server>>, request: Request) -> Response
     if length.is_some_and(|length: usize| length > MAX_BODY_BYTES) {
         return (StatusCode::PAYLOAD_TOO_LARGE, "a review has at most 7 MiB\n").into_response();
     }
-    let mut response = match tokio::time::timeout(PATIENCE, Json::<Review>::from_request(request, &())).await {
+    let mut response = match tokio::time::timeout(PATIENCE, Json::<Review>::from_request(request, &())).await
+    {
         Ok(Ok(Json(review))) => Json(server.reviewer.answer(review).await).into_response(),
         Ok(Err(malformed)) => malformed.into_response(),
         Err(_) => (StatusCode::REQUEST_TIMEOUT, "the review did not arrive within 10 s\n").into_response(),

@@ -97,7 +97,8 @@ impl Templates {
 
     async fn tidy(&self) -> Result<()> {
         let is_old = |(_, stamp): &(&_, &Stamp)| stamp.age() > self.kept_for;
-        let old = Vec::from_iter(self.present.read().iter().filter(is_old).map(|(k, v)| (k.clone(), v.clone())));
+        let old =
+            Vec::from_iter(self.present.read().iter().filter(is_old).map(|(k, v)| (k.clone(), v.clone())));
         for ((namespace, name), Stamp { version, .. }) in old {
             let users = ListParams::default().labels(&format!("{TEMPLATE_LABEL}={name}")).limit(1);
             if !api::of::<Pod>(&self.client, Some(&namespace)).list(&users).await?.items.is_empty() {

@@ -45,7 +45,8 @@ pub fn device(claim_uid: &str, container: &str, driver: Vec<&Value>, folders: &F
     // Fields that this build does not know are passed on.
     let mut edits = json!({});
     for (key, value) in driver.into_iter().chain([&ours]).flat_map(entries).filter(|(_, it)| !it.is_null()) {
-        let is_kept = |item: &&Value| *item == NO_OTHER_CARDS || !string(item).starts_with("NVIDIA_VISIBLE_DEVICES=");
+        let is_kept =
+            |item: &&Value| *item == NO_OTHER_CARDS || !string(item).starts_with("NVIDIA_VISIBLE_DEVICES=");
         let mut list = items(&edits[key]).to_vec();
         for item in items(value).iter().filter(is_kept) {
             if !list.contains(item) {
@@ -59,7 +60,8 @@ pub fn device(claim_uid: &str, container: &str, driver: Vec<&Value>, folders: &F
 
 /// The version is the toolkit's, since the edits may use whatever that allows.
 pub fn spec(toolkit_version: &str, devices: Vec<Value>) -> String {
-    let numbers = |version: &&str| Vec::from_iter(version.split('.').map(|it| it.parse::<u32>().unwrap_or(0)));
+    let numbers =
+        |version: &&str| Vec::from_iter(version.split('.').map(|it| it.parse::<u32>().unwrap_or(0)));
     let version = std::cmp::max_by_key(OLDEST_VERSION, toolkit_version, numbers);
     format!("{:#}\n", json!({ "cdiVersion": version, "kind": KIND, "devices": devices }))
 }

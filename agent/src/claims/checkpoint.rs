@@ -66,30 +66,50 @@ impl Checkpoint {
     /// The claim's parameters are believed only as far as the scheduler has booked room for them.
     pub fn from_claim(claim: &Value, survey: &Survey, library: &str) -> Result<Self> {
         let Allotment { claim_uid: uid, cards } = Allotment::of(claim);
-        ensure!(Room::allocated(claim).next().is_some(), "the claim has been allocated none of aliquot's cards");
-        let mut settings = items(&claim["status"]["allocation"]["devices"]["config"]).iter().map(|it| &it["opaque"]);
+        ensure!(
+            Room::allocated(claim).next().is_some(),
+            "the claim has been allocated none of aliquot's cards"
+        );
+        let mut settings =
+            items(&claim["status"]["allocation"]["devices"]["config"]).iter().map(|it| &it["opaque"]);
         let ours = settings.rfind(|it| it["driver"] == names::DRIVER).context(
             "aliquot's webhook did not make this claim; ask for a share with the annotation aliquot.dev/memory",
         )?;
-        let booking = Booking::from_json(&ours["parameters"]).map_err(anyhow::Error::msg).context("cannot read the claim's shares")?;
+        let booking = Booking::from_json(&ours["parameters"])
+            .map_err(anyhow::Error::msg)
+            .context("cannot read the claim's shares")?;
         let [pod] = items(&claim["status"]["reservedFor"]) else { bail!("a share is for exactly one pod") };
-        ensure!(Room::allocated(claim).all(|(it, _)| it["adminAccess"] != true), "a share has no admin access");
+        ensure!(
+            Room::allocated(claim).all(|(it, _)| it["adminAccess"] != true),
+            "a share has no admin access"
+        );
         let names = booking.tenants.iter().map(|tenant| &tenant.container);
-        ensure!(names.chain([&uid]).all(|name| is_plain(name)), "the claim has a name that no container could have");
-        ensure!(booking.slots() == cards.len() as u64 && !cards.is_empty(), "the claim's cards are not its shares'");
+        ensure!(
+            names.chain([&uid]).all(|name| is_plain(name)),
+            "the claim has a name that no container could have"
+        );
+        ensure!(
+            booking.slots() == cards.len() as u64 && !cards.is_empty(),
+            "the claim's cards are not its shares'"
+        );
 
         let mut slots = Vec::new();
         for (slot, &(uuid, booked)) in (0..).zip(&cards) {
             let found = survey.card(uuid).with_context(|| format!("this node has no card {uuid}"))?;
             // A new driver may keep a little less or more than the one under which the room was booked.
-            let fits = |usable_mib| booked.covers(booking.room_on(slot, &Card { usable_mib, ..Card::default() }));
+            let fits =
+                |usable_mib| booked.covers(booking.room_on(slot, &Card { usable_mib, ..Card::default() }));
             let usable_mib = (found.usable.mib() * 9 / 10..=found.usable.mib()).rfind(|&usable| fits(usable));
-            slots.push(Slot { uuid, usable_mib: usable_mib.context("the claim's shares are more than it has booked")? });
+            slots.push(Slot {
+                uuid,
+                usable_mib: usable_mib.context("the claim's shares are more than it has booked")?,
+            });
         }
 
         let grant = |(result, _): (&Value, Room)| {
             let request = string(&result["request"]).split('/').next().unwrap_or_default();
-            let tenant = (0..).zip(&booking.tenants).find(|(index, _)| names::tenant_request(*index) == request);
+            let tenant =
+                (0..).zip(&booking.tenants).find(|(index, _)| names::tenant_request(*index) == request);
             Grant {
                 request: request.to_owned(),
                 pool: string(&result["pool"]).to_owned(),
@@ -113,7 +133,11 @@ impl Checkpoint {
 
     pub fn decode(text: &[u8]) -> Result<Self> {
         let stored: Value = serde_json::from_slice(text)?;
-        ensure!(stored["version"] == VERSION, "it has version {}, and this agent reads {VERSION}", stored["version"]);
+        ensure!(
+            stored["version"] == VERSION,
+            "it has version {}, and this agent reads {VERSION}",
+            stored["version"]
+        );
         Ok(serde_json::from_value(stored)?)
     }
 
@@ -125,6 +149,9 @@ impl Checkpoint {
     pub fn policy(&self, tenant: &Tenant, present: Share) -> Policy {
         let cards = self.cards_of(tenant).map(|slot| (slot.uuid, cap(tenant, present, slot.usable_mib)));
         let cores = present.cores.into_iter().chain(tenant.share.cores).min();
-        Policy { share: Share { memory: None, cores, ..tenant.share }, cards: Some(BTreeMap::from_iter(cards)) }
+        Policy {
+            share: Share { memory: None, cores, ..tenant.share },
+            cards: Some(BTreeMap::from_iter(cards)),
+        }
     }
 }

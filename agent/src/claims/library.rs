@@ -19,7 +19,8 @@ pub fn install(state_dir: &Path) -> Result<String> {
     files::remove(&draft)?;
     files::make_dir(&draft, READABLE_BY_ALL)?;
     let status = Command::new(&command).arg("install").arg(&draft).status();
-    let status = status.with_context(|| format!("cannot run {}, which has the library", command.display()))?;
+    let status =
+        status.with_context(|| format!("cannot run {}, which has the library", command.display()))?;
     ensure!(status.success(), "{} could not write the library", command.display());
 
     let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
@@ -40,7 +41,9 @@ pub fn remove_all_but(state_dir: &Path, in_use: &[&str]) {
     for version in files::names_in(&dir(state_dir, "")).iter().filter(|it| !in_use.contains(&it.as_str())) {
         // It gives up its name first, so that a half-removed one is never taken for whole.
         let draft = dir(state_dir, "draft");
-        let removed = fs::rename(dir(state_dir, version), &draft).map_err(Into::into).and_then(|()| files::remove(&draft));
+        let removed = fs::rename(dir(state_dir, version), &draft)
+            .map_err(Into::into)
+            .and_then(|()| files::remove(&draft));
         removed.unwrap_or_else(|error| log::warn!("cannot remove the library {version}: {error:#}"));
     }
 }

@@ -87,7 +87,8 @@ impl Claims {
     async fn maintain(self: Arc<Self>) {
         let mut pods = self.agent.pods.cache.clone();
         let mut toolkit_timer = tokio::time::interval(TOOLKIT_PERIOD);
-        let (mut complaint, mut orphans, mut orphans_sought) = (Complaint::default(), BTreeSet::new(), Instant::now());
+        let (mut complaint, mut orphans, mut orphans_sought) =
+            (Complaint::default(), BTreeSet::new(), Instant::now());
         loop {
             tokio::select! { () = pods.changed() => {}, _ = toolkit_timer.tick() => self.follow_toolkit() }
             let resize = |pod: &Arc<crate::pods::Pod>| self.store.lock().resize(&pod.uid, &pod.shares).err();

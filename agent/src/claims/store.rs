@@ -120,9 +120,15 @@ impl Store {
         };
         let Some((checkpoint, _)) = self.prepared.values().find(is_behind) else { return Ok(()) };
         for tenant in &checkpoint.booking.tenants {
-            self.write_policy(checkpoint, tenant, shares.get(&tenant.container).copied().unwrap_or(tenant.share))?;
+            self.write_policy(
+                checkpoint,
+                tenant,
+                shares.get(&tenant.container).copied().unwrap_or(tenant.share),
+            )?;
         }
-        self.prepared.entry(checkpoint.uid.clone()).and_modify(|(_, written)| *written = Some(shares.clone()));
+        self.prepared
+            .entry(checkpoint.uid.clone())
+            .and_modify(|(_, written)| *written = Some(shares.clone()));
         Ok(())
     }
 
@@ -161,11 +167,17 @@ impl Store {
             let edits = toolkit.edits_for(checkpoint.cards_of(tenant).map(|slot| slot.uuid))?;
             devices.push(cdi::device(&checkpoint.uid, &tenant.container, edits, &folders));
         }
-        fs::create_dir_all(&self.cdi_dir).with_context(|| format!("cannot create {}", self.cdi_dir.display()))?;
+        fs::create_dir_all(&self.cdi_dir)
+            .with_context(|| format!("cannot create {}", self.cdi_dir.display()))?;
         files::put(&self.spec_path(&checkpoint.uid), cdi::spec(&toolkit.version, devices).as_bytes())
     }
 
-    fn write_policy(&self, checkpoint: &Checkpoint, tenant: &aliquot_cluster::Tenant, share: Share) -> Result<()> {
+    fn write_policy(
+        &self,
+        checkpoint: &Checkpoint,
+        tenant: &aliquot_cluster::Tenant,
+        share: Share,
+    ) -> Result<()> {
         let dir = self.claim_dir(&checkpoint.uid).join(&tenant.container);
         files::make_dir(&dir, READABLE_BY_ALL)?;
         files::put(&dir.join(POLICY_FILE), checkpoint.policy(tenant, share).encode().as_bytes())

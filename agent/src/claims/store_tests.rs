@@ -51,7 +51,11 @@ impl Host {
 
     /// Shaped like an older toolkit's spec, with devices by index and in another order than their files.
     fn install_driver(&self, version: &str) {
-        let device = |index, minor| format!("- name: \"{index}\"\n  containerEdits:\n    deviceNodes:\n    - path: /dev/nvidia{minor}\n");
+        let device = |index, minor| {
+            format!(
+                "- name: \"{index}\"\n  containerEdits:\n    deviceNodes:\n    - path: /dev/nvidia{minor}\n"
+            )
+        };
         let spec = format!(
             "---\ncdiVersion: 0.4.0\nkind: nvidia.com/gpu\ndevices:\n{}{}containerEdits:\n  env: [NVIDIA_VISIBLE_DEVICES=all]\n  \
              hooks: [{{hookName: createContainer, path: /usr/bin/nvidia-cdi-hook}}]\n  \
@@ -65,7 +69,8 @@ impl Host {
 
     fn start_agent(&self, driver: &str) -> Result<Store> {
         let dirs = ["state", "run", "cdi"].map(|name| format!("--{name}-dir={}", self.path(name).display()));
-        let mut store = Store::open(&Options::parse_from(["agent".into(), "--node=n".into()].into_iter().chain(dirs)))?;
+        let mut store =
+            Store::open(&Options::parse_from(["agent".into(), "--node=n".into()].into_iter().chain(dirs)))?;
         store.use_toolkit(Toolkit::find(&[&self.path("etc")], &survey(driver))).map(|()| store)
     }
 
@@ -76,7 +81,8 @@ impl Host {
 
     /// Every file and empty folder, with its contents.
     fn contents(&self) -> BTreeMap<PathBuf, String> {
-        let (mut found, mut left) = (BTreeMap::new(), ["state/claims", "run/ledgers", "cdi"].map(|it| self.path(it)).to_vec());
+        let (mut found, mut left) =
+            (BTreeMap::new(), ["state/claims", "run/ledgers", "cdi"].map(|it| self.path(it)).to_vec());
         while let Some(path) = left.pop() {
             left.extend(files::names_in(&path).iter().map(|name| path.join(name)));
             found.insert(path.clone(), fs::read_to_string(path).unwrap_or_default());
@@ -95,15 +101,40 @@ fn prepared() -> (Host, Vec<Grant>) {
 #[test]
 fn a_spec_brings_the_card_the_driver_the_library_and_the_policy() {
     let (host, grants) = prepared();
-    let spec: Value = serde_json::from_slice(&fs::read(host.path(&format!("cdi/aliquot.dev-{UID}.json"))).unwrap()).unwrap();
+    let spec: Value =
+        serde_json::from_slice(&fs::read(host.path(&format!("cdi/aliquot.dev-{UID}.json"))).unwrap())
+            .unwrap();
     let edits = &spec["devices"][0]["containerEdits"];
-    let mounted = Vec::from_iter(edits["mounts"].as_array().unwrap().iter().map(|it| it["containerPath"].as_str().unwrap()));
+    let mounted = Vec::from_iter(
+        edits["mounts"].as_array().unwrap().iter().map(|it| it["containerPath"].as_str().unwrap()),
+    );
 
-    assert_eq!((&*grants[0].request, grants[0].cdi_device.as_deref()), ("card-0", Some("aliquot.dev/share=0c1a1b2c-uid-trainer")));
-    assert_eq!((&spec["cdiVersion"], &edits["env"]), (&json!("0.5.0"), &json!(["NVIDIA_VISIBLE_DEVICES=void"])));
-    assert_eq!((&edits["deviceNodes"], &edits["hooks"][0]["hookName"]), (&json!([{ "path": "/dev/nvidia1" }]), &json!("createContainer")));
-    assert_eq!(mounted, ["/lib/libcuda.so.1.2", "/usr/local/aliquot", "/etc/ld.so.preload", "/etc/aliquot", "/dev/aliquot", "/dev/aliquot-board"]);
-    let policy = aliquot_share::policy::Policy::read(&host.path(&format!("state/claims/{UID}/trainer/policy.json"))).unwrap();
+    assert_eq!(
+        (&*grants[0].request, grants[0].cdi_device.as_deref()),
+        ("card-0", Some("aliquot.dev/share=0c1a1b2c-uid-trainer"))
+    );
+    assert_eq!(
+        (&spec["cdiVersion"], &edits["env"]),
+        (&json!("0.5.0"), &json!(["NVIDIA_VISIBLE_DEVICES=void"]))
+    );
+    assert_eq!(
+        (&edits["deviceNodes"], &edits["hooks"][0]["hookName"]),
+        (&json!([{ "path": "/dev/nvidia1" }]), &json!("createContainer"))
+    );
+    assert_eq!(
+        mounted,
+        [
+            "/lib/libcuda.so.1.2",
+            "/usr/local/aliquot",
+            "/etc/ld.so.preload",
+            "/etc/aliquot",
+            "/dev/aliquot",
+            "/dev/aliquot-board"
+        ]
+    );
+    let policy =
+        aliquot_share::policy::Policy::read(&host.path(&format!("state/claims/{UID}/trainer/policy.json")))
+            .unwrap();
     assert_eq!(policy.cards, Some([(Uuid(1), Bytes::from_mib(4000))].into()));
 }
 
@@ -145,7 +176,9 @@ fn after_a_reboot_and_a_driver_upgrade_specs_come_back_unasked_and_a_cut_stays()
 
     assert!(stale.contains("it is for driver 1.2, and 3.4 is running"), "{stale}");
     assert_eq!(format!("{:?}", host.contents()), format!("{before:?}").replace("so.1.2", "so.3.4"));
-    let policy = aliquot_share::policy::Policy::read(&host.path(&format!("state/claims/{UID}/trainer/policy.json"))).unwrap();
+    let policy =
+        aliquot_share::policy::Policy::read(&host.path(&format!("state/claims/{UID}/trainer/policy.json")))
+            .unwrap();
     assert_eq!((policy.share.cores, policy.cards.unwrap()[&Uuid(1)].mib()), ("30".parse().ok(), 1024));
 }
 
@@ -171,7 +204,10 @@ fn a_claim_gets_no_more_than_it_has_booked_and_no_other_path() {
 #[test]
 fn a_version_1_checkpoint_is_read_and_a_later_one_is_left_alone() {
     let sample = include_str!("checkpoint-v1.json");
-    assert_eq!(Checkpoint::decode(sample.as_bytes()).unwrap(), Checkpoint::from_claim(&claim(), &survey("1.2"), "v1").unwrap());
+    assert_eq!(
+        Checkpoint::decode(sample.as_bytes()).unwrap(),
+        Checkpoint::from_claim(&claim(), &survey("1.2"), "v1").unwrap()
+    );
 
     let (host, _) = prepared();
     fs::write(host.path(&format!("state/claims/{UID}/checkpoint.json")), r#"{"version":2}"#).unwrap();

@@ -31,10 +31,13 @@ impl Toolkit {
         let is_candidate = |name: &String| {
             !name.starts_with(cdi::FILE_PREFIX) && [".json", ".yaml"].iter().any(|end| name.ends_with(end))
         };
-        let paths = dirs.iter().flat_map(|dir| files::names_in(dir).into_iter().filter(is_candidate).map(|it| dir.join(it)));
+        let paths = dirs
+            .iter()
+            .flat_map(|dir| files::names_in(dir).into_iter().filter(is_candidate).map(|it| dir.join(it)));
         let mut faults = Vec::new();
         for path in paths {
-            let toolkit = read(&path).and_then(|spec| spec.map(|it| Self::from_spec(&it, driver_version, survey)).transpose());
+            let toolkit = read(&path)
+                .and_then(|spec| spec.map(|it| Self::from_spec(&it, driver_version, survey)).transpose());
             match toolkit {
                 Ok(Some(toolkit)) => return Ok(toolkit),
                 Ok(None) => {}
@@ -48,7 +51,8 @@ impl Toolkit {
         let common = &spec["containerEdits"];
         // The driver's own library has its full version in its name. CUDA's compatibility ones are not mounted.
         let paths = items(&common["mounts"]).iter().map(|mount| string(&mount["hostPath"]));
-        let mut versions = paths.filter_map(|path| Some(path.rsplit_once("/libcuda.so.")?.1)).filter(|it| it.contains('.'));
+        let mut versions =
+            paths.filter_map(|path| Some(path.rsplit_once("/libcuda.so.")?.1)).filter(|it| it.contains('.'));
         if let Some(other) = versions.clone().next().filter(|_| !versions.any(|it| it == driver_version)) {
             bail!("it is for driver {other}, and {driver_version} is running");
         }
@@ -65,7 +69,8 @@ impl Toolkit {
     }
 
     pub fn edits_for(&self, cards: impl Iterator<Item = Uuid>) -> Result<Vec<&Value>> {
-        let of_card = |uuid| self.cards.get(&uuid).with_context(|| format!("the node no longer has the card {uuid}"));
+        let of_card =
+            |uuid| self.cards.get(&uuid).with_context(|| format!("the node no longer has the card {uuid}"));
         [Ok(&self.common)].into_iter().chain(cards.map(of_card)).collect()
     }
 }
@@ -75,9 +80,14 @@ fn device_for<'a>(card: &Found, devices: &'a [Value]) -> Option<&'a Value> {
     let has_file = |device: &&Value| {
         let file = card.place.minor.map(|minor| format!("/dev/nvidia{minor}"));
         string(&device["name"]).parse::<u32>().is_ok()
-            && items(&device["containerEdits"]["deviceNodes"]).iter().any(|it| it["path"].as_str() == file.as_deref())
+            && items(&device["containerEdits"]["deviceNodes"])
+                .iter()
+                .any(|it| it["path"].as_str() == file.as_deref())
     };
-    devices.iter().find(|device| string(&device["name"]).parse() == Ok(card.uuid)).or_else(|| devices.iter().find(has_file))
+    devices
+        .iter()
+        .find(|device| string(&device["name"]).parse() == Ok(card.uuid))
+        .or_else(|| devices.iter().find(has_file))
 }
 
 /// Nothing if the file is another vendor's.
@@ -91,7 +101,9 @@ fn read(path: &Path) -> Result<Option<Value>> {
     }
     let spec: Value = match serde_json::from_str(&text) {
         Ok(spec) => spec,
-        Err(_) => serde_saphyr::from_str(&text).map_err(|error| anyhow::anyhow!("{:.200}", error.to_string()))?,
+        Err(_) => {
+            serde_saphyr::from_str(&text).map_err(|error| anyhow::anyhow!("{:.200}", error.to_string()))?
+        }
     };
     Ok(KINDS.contains(&string(&spec["kind"])).then_some(spec))
 }

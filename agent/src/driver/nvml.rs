@@ -27,7 +27,8 @@ pub fn survey_until_failure(
     mut publish: impl FnMut(Survey),
 ) -> Result<Infallible> {
     let path = places.iter().find(|path| path.is_relative() || path.exists());
-    let path = path.with_context(|| format!("NVIDIA's driver is not there: there is no {}", places[0].display()))?;
+    let path =
+        path.with_context(|| format!("NVIDIA's driver is not there: there is no {}", places[0].display()))?;
     let nvml = Nvml::builder().lib_path(path.as_os_str()).init();
     let nvml = nvml.with_context(|| format!("cannot start NVML from {}", path.display()))?;
     let events = listen_for_xids(&nvml);
@@ -39,14 +40,19 @@ pub fn survey_until_failure(
         for set in &events {
             let arrived = std::iter::from_fn(|| set.wait(0).ok()).take(MOST_EVENTS_AT_ONCE);
             xids.extend(arrived.filter_map(|event| match event.event_data? {
-                XidError::Value(xid) if !HARMLESS_XIDS.contains(&xid) => Some((uuid_of(&event.device).ok()?, xid)),
+                XidError::Value(xid) if !HARMLESS_XIDS.contains(&xid) => {
+                    Some((uuid_of(&event.device).ok()?, xid))
+                }
                 _ => None,
             }));
         }
 
         let (mut cards, mut last_error) = (Vec::new(), None);
         for index in 0..nvml.device_count().context("NVML cannot count the cards")? {
-            match nvml.device_by_index(index).and_then(|device| examine(&device, index, known, &mut sampled_until)) {
+            match nvml
+                .device_by_index(index)
+                .and_then(|device| examine(&device, index, known, &mut sampled_until))
+            {
                 Ok(card) => cards.push(card),
                 Err(error) => last_error = Some(error.to_string()),
             }
@@ -58,7 +64,11 @@ pub fn survey_until_failure(
         }
         let cause = last_error.unwrap_or("NVML no longer lists it".into());
         let lost = known.iter().filter(|before| cards.iter().all(|card| card.uuid != before.uuid));
-        let failed = |card: &Found| Found { condition: Condition::Failed(cause.clone()), load: Load::default(), ..card.clone() };
+        let failed = |card: &Found| Found {
+            condition: Condition::Failed(cause.clone()),
+            load: Load::default(),
+            ..card.clone()
+        };
         cards.extend(Vec::from_iter(lost.map(failed)));
         cards.sort_by_key(|card| card.place.index);
         known.clone_from(&cards);
@@ -79,7 +89,12 @@ fn uuid_of(device: &Device) -> Result<Uuid, NvmlError> {
     device.uuid()?.parse().map_err(|_| NvmlError::Unknown)
 }
 
-fn examine(device: &Device, index: u32, known: &[Found], sampled_until: &mut HashMap<Uuid, u64>) -> Result<Found, NvmlError> {
+fn examine(
+    device: &Device,
+    index: u32,
+    known: &[Found],
+    sampled_until: &mut HashMap<Uuid, u64>,
+) -> Result<Found, NvmlError> {
     let uuid = uuid_of(device)?;
     let is_mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
     // A card in MIG mode may refuse to say.
@@ -97,7 +112,11 @@ fn examine(device: &Device, index: u32, known: &[Found], sampled_until: &mut Has
         utilisation: device.utilization_rates().ok().map(|rates| rates.gpu),
         celsius: device.temperature(TemperatureSensor::Gpu).ok(),
         watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
-        processes: if is_mig { Vec::new() } else { processes(device, sampled_until.entry(uuid).or_default()) },
+        processes: if is_mig {
+            Vec::new()
+        } else {
+            processes(device, sampled_until.entry(uuid).or_default())
+        },
     };
     Ok(Found {
         uuid,

@@ -29,7 +29,10 @@ impl Place {
         let device = pci_address.as_ref().map(|address| devices.join(address));
         let root = |device: &Path| {
             let link = fs::read_link(device).ok()?;
-            link.iter().filter_map(|part| part.to_str()).find(|part| part.starts_with("pci")).map(str::to_owned)
+            link.iter()
+                .filter_map(|part| part.to_str())
+                .find(|part| part.starts_with("pci"))
+                .map(str::to_owned)
         };
         // A machine with one node says -1.
         let node = |device: &Path| fs::read_to_string(device.join("numa_node")).ok()?.trim().parse().ok();

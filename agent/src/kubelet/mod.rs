@@ -91,7 +91,9 @@ async fn prepare(claims: Arc<Claims>, request: Request) -> PrepareResponse {
             share_id: grant.share_id,
         };
         let outcome = match claims.prepare(&claim.namespace, &claim.name, &claim.uid).await {
-            Ok(grants) => Prepared { devices: grants.into_iter().map(device).collect(), error: String::new() },
+            Ok(grants) => {
+                Prepared { devices: grants.into_iter().map(device).collect(), error: String::new() }
+            }
             Err(error) => Prepared { devices: Vec::new(), error: complain(&claim, &error) },
         };
         response.claims.insert(claim.uid, outcome);

@@ -32,7 +32,8 @@ impl Holds {
 
     /// The priority that a pod needs for this card.
     pub fn least_priority(&self, card: &str, now: Instant) -> i64 {
-        let current = self.0.values().filter(|(hold, end)| now < *end && hold.cards.iter().any(|it| it == card));
+        let current =
+            self.0.values().filter(|(hold, end)| now < *end && hold.cards.iter().any(|it| it == card));
         current.map(|(hold, _)| hold.priority).max().unwrap_or(i32::MIN.into())
     }
 }
@@ -44,7 +45,9 @@ mod tests {
     #[test]
     fn a_card_is_held_until_its_pod_comes_or_has_had_time_to() {
         let hold = Hold { for_pod: "urgent".into(), priority: 7, node: "n".into(), cards: vec!["a".into()] };
-        let pod = |uid: &str, is_terminating| Arc::new(Pod { uid: uid.into(), hold: Some(hold.clone()), is_terminating, ..Pod::default() });
+        let pod = |uid: &str, is_terminating| {
+            Arc::new(Pod { uid: uid.into(), hold: Some(hold.clone()), is_terminating, ..Pod::default() })
+        };
         let start = Instant::now();
         let play = |steps: &[(u64, &[Arc<Pod>])]| {
             let mut holds = Holds::default();
@@ -56,9 +59,13 @@ mod tests {
             };
             Vec::from_iter(steps.iter().map(step))
         };
-        let (marked, leaving, arrived) = ([pod("victim", false)], [pod("victim", true)], [pod("urgent", false)]);
+        let (marked, leaving, arrived) =
+            ([pod("victim", false)], [pod("victim", true)], [pod("urgent", false)]);
 
-        assert_eq!(play(&[(0, &marked), (90, &leaving), (100, &[]), (101, &arrived)]), [true, true, true, false]);
+        assert_eq!(
+            play(&[(0, &marked), (90, &leaving), (100, &[]), (101, &arrived)]),
+            [true, true, true, false]
+        );
         assert_eq!(play(&[(0, &leaving), (29, &[]), (31, &[])]), [true, true, false]);
         assert_eq!(play(&[(0, &marked), (31, &marked), (32, &marked)]), [true, false, false]);
     }

@@ -67,7 +67,8 @@ impl Publisher {
                 }
             };
             if self.told.insert(card.uuid, reason.clone()).as_ref() != Some(&reason) {
-                self.warn("CardLeftOut", &format!("card {} ({}) {reason}", card.place.index, card.uuid)).await;
+                self.warn("CardLeftOut", &format!("card {} ({}) {reason}", card.place.index, card.uuid))
+                    .await;
             }
         }
 
@@ -79,7 +80,10 @@ impl Publisher {
         self.slices.publish(&node, &survey, &offered).await.context("cannot publish the cards")?;
         // A kubelet that starts while the totals are zero turns running pods away, so a passing fault leaves them.
         let cards = Vec::from_iter(offered.into_iter().map(|(_, card)| card));
-        self.node.publish(&node, &cards, obstacle.is_none()).await.context("cannot write to the node's status")?;
+        self.node
+            .publish(&node, &cards, obstacle.is_none())
+            .await
+            .context("cannot write to the node's status")?;
         obstacle.map_or(allotted, Err)
     }
 
@@ -97,7 +101,9 @@ impl Publisher {
         }
         let shares_cards = survey.cards.iter().any(|card| card.condition != Condition::Mig);
         if let Some(resource) = node.rival_resource.as_ref().filter(|_| shares_cards) {
-            bail!("a device plugin hands out the same cards as {resource}; remove it from this node, or use attach mode");
+            bail!(
+                "a device plugin hands out the same cards as {resource}; remove it from this node, or use attach mode"
+            );
         }
         self.agent.readiness.fault(Check::Toolkit).map_or(Ok(()), |fault| Err(anyhow!(fault)))
     }
@@ -105,7 +111,13 @@ impl Publisher {
     async fn warn(&self, reason: &str, message: &str) {
         // As the kubelet does, so that `kubectl describe node` finds it.
         let name = &self.agent.options.node;
-        api::warn(&self.agent.client, api::Subject { kind: "Node", namespace: None, name, uid: name }, reason, message).await;
+        api::warn(
+            &self.agent.client,
+            api::Subject { kind: "Node", namespace: None, name, uid: name },
+            reason,
+            message,
+        )
+        .await;
     }
 }
 

@@ -38,7 +38,9 @@ impl OwnNode {
             let (metadata, status) = (&node["metadata"], &node["status"]);
             let cordoned = string(&metadata["annotations"]["hami.io/device-cordon"]).split(',');
             let is_rival = |(key, amount): &(&str, &Value)| {
-                (*key == card_resource || key.starts_with("nvidia.com/gpu.") || *key == "volcano.sh/vgpu-number")
+                (*key == card_resource
+                    || key.starts_with("nvidia.com/gpu.")
+                    || *key == "volcano.sh/vgpu-number")
                     && quantity(amount) > Some(0.0)
             };
             Some(Digest {
@@ -52,7 +54,10 @@ impl OwnNode {
             })
         };
         let own = Config::default().fields(&format!("metadata.name={}", options.node));
-        Self { nodes: api::of::<Node>(client, None), cache: Cache::follow::<Node>(client, own, digest).filled().await }
+        Self {
+            nodes: api::of::<Node>(client, None),
+            cache: Cache::follow::<Node>(client, own, digest).filled().await,
+        }
     }
 
     pub fn now(&self) -> Option<Digest> {

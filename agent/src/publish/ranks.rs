@@ -29,7 +29,9 @@ pub fn rank(cards: &[(Room, Room)]) -> Vec<Ranks> {
         let others = || cards.iter().enumerate();
         Ranks {
             pack: others().filter(|&(at, other)| (pack_key(other), at) < (pack_key(card), index)).count(),
-            spread: others().filter(|&(at, other)| (spread_key(other), at) < (spread_key(card), index)).count(),
+            spread: others()
+                .filter(|&(at, other)| (spread_key(other), at) < (spread_key(card), index))
+                .count(),
         }
     };
     cards.iter().enumerate().map(ranks).collect()

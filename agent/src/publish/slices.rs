@@ -39,7 +39,7 @@ pub struct Slices {
     present: Option<Cache<Present>>,
     /// By name: what was last written, and what that made.
     written: HashMap<String, (Value, Identity)>,
-holds: Holds,
+    holds: Holds,
 }
 
 fn identity(slice: &Value) -> Identity {
@@ -69,14 +69,21 @@ impl Slices {
         let trial = slice(node, "trial", json!({ "name": "trial", "allowMultipleAllocations": true }));
         match api::apply(&self.api, &trial, true).await {
             Err(error) if api::status_of(&error) == Some(404) => {
-                bail!("the cluster has no resource.k8s.io/v1, which came with Kubernetes 1.34; use attach mode")
+                bail!(
+                    "the cluster has no resource.k8s.io/v1, which came with Kubernetes 1.34; use attach mode"
+                )
             }
             outcome => ensure_shared(&outcome.context("cannot try out a ResourceSlice")?)?,
         }
         let digest = |slice: Value| {
-            let attributes = items(&slice["spec"]["devices"]).iter().flat_map(|it| entries(&it["attributes"]));
+            let attributes =
+                items(&slice["spec"]["devices"]).iter().flat_map(|it| entries(&it["attributes"]));
             let cards = attributes.filter_map(|(_, value)| string(&value["string"]).parse().ok()).collect();
-            Some(Present { driver: string(&slice["spec"]["driver"]).to_owned(), identity: identity(&slice), cards })
+            Some(Present {
+                driver: string(&slice["spec"]["driver"]).to_owned(),
+                identity: identity(&slice),
+                cards,
+            })
         };
         let here = Config::default().fields(&format!("spec.nodeName={}", node.name));
         self.present = Some(Cache::follow::<ResourceSlice>(&self.agent.client, here, digest).filled().await);
@@ -87,31 +94,46 @@ impl Slices {
     pub fn rival(&self, survey: &Survey) -> Option<String> {
         let is_ours = |uuid: &Uuid| survey.card(*uuid).is_some_and(|card| card.condition != Condition::Mig);
         let present = self.present.as_ref()?.read();
-        present.values().find(|it| it.driver != DRIVER && it.cards.iter().any(is_ours)).map(|it| it.driver.clone())
+        present
+            .values()
+            .find(|it| it.driver != DRIVER && it.cards.iter().any(is_ours))
+            .map(|it| it.driver.clone())
     }
 
     /// Makes the node's slices exactly those of `offered`.
-    pub async fn publish(&mut self, node: &Digest, survey: &Survey, offered: &[(&Found, Card)]) -> Result<()> {
+    pub async fn publish(
+        &mut self,
+        node: &Digest,
+        survey: &Survey,
+        offered: &[(&Found, Card)],
+    ) -> Result<()> {
         let Some(cache) = self.present.as_ref().filter(|_| self.agent.options.mode == Mode::Dra) else {
             return Ok(());
         };
         let mut present: HashMap<_, _> = (cache.read().iter().filter(|(_, slice)| slice.driver == DRIVER))
             .map(|((_, name), slice)| (name.clone(), slice.identity.clone()))
             .collect();
-        let rooms = Vec::from_iter(offered.iter().map(|(found, card)| (card.room, self.agent.pods.booked_on(found.uuid))));
+        let rooms = Vec::from_iter(
+            offered.iter().map(|(found, card)| (card.room, self.agent.pods.booked_on(found.uuid))),
+        );
         let version = survey.driver.clone().and_then(Result::ok).unwrap_or_default();
 
         let now = Instant::now();
-self.holds.update(&self.agent.pods.all(), now);
+        self.holds.update(&self.agent.pods.all(), now);
 
-let mut due = Vec::new();
+        let mut due = Vec::new();
         for (((found, card), ranks), (_, booked)) in offered.iter().zip(ranks::rank(&rooms)).zip(&rooms) {
-            let steering = Steering { ranks, is_in_use: booked.seats > 0, least_priority: self.holds.least_priority(&card.uuid, now) };
-let wanted = slice(node, &card.device_name(), device(found, card, steering, &version));
+            let steering = Steering {
+                ranks,
+                is_in_use: booked.seats > 0,
+                least_priority: self.holds.least_priority(&card.uuid, now),
+            };
+            let wanted = slice(node, &card.device_name(), device(found, card, steering, &version));
             let name = string(&wanted["metadata"]["name"]).to_owned();
-            let stands = present.remove(&name).zip(self.written.get(&name)).is_some_and(|(now, (written, made))| {
-                *written == wanted && now.0 == made.0 && now.1 <= made.1
-            });
+            let stands =
+                present.remove(&name).zip(self.written.get(&name)).is_some_and(|(now, (written, made))| {
+                    *written == wanted && now.0 == made.0 && now.1 <= made.1
+                });
             due.extend((!stands).then_some((name, wanted)));
         }
         let writes = due.iter().map(|(_, wanted)| api::apply(&self.api, wanted, false));
@@ -130,7 +152,8 @@ let wanted = slice(node, &card.device_name(), device(found, card, steering, &ver
 
 fn slice(node: &Digest, card: &str, device: Value) -> Value {
     let name = format!("{}-{card}", format!("{:.200}", node.name).trim_end_matches('.'));
-    let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid, "controller": true });
+    let owner =
+        json!({ "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid, "controller": true });
     json!({
         "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice",
         "metadata": { "name": name, "ownerReferences": [owner] },
@@ -169,9 +192,7 @@ fn device(found: &Found, card: &Card, steering: Steering, driver_version: &str) 
     attributes.as_object_mut().into_iter().for_each(|all| all.retain(|_, attribute| is_known(attribute)));
 
     let one_pods_most = format!("{}Mi", card.usable_mib.min(card.room.memory_mib));
-    let counted = |value: u64, default: &str| {
-        json!({ "value": value.to_string(), "requestPolicy": { "default": default, "validRange": { "min": "0" } } })
-    };
+    let counted = |value: u64, default: &str| json!({ "value": value.to_string(), "requestPolicy": { "default": default, "validRange": { "min": "0" } } });
     json!({
         "name": card.device_name(),
         "allowMultipleAllocations": true,

@@ -35,7 +35,13 @@ pub async fn keep_watch(agent: Arc<Agent>) {
 
         for (row, message) in news {
             let Row { pod, container, card, .. } = &rows[row];
-            api::warn(&agent.client, subject(pod), "ShareNotEnforced", &format!("container {container:?} {message} on card {card}")).await;
+            api::warn(
+                &agent.client,
+                subject(pod),
+                "ShareNotEnforced",
+                &format!("container {container:?} {message} on card {card}"),
+            )
+            .await;
         }
         evicted.retain(|uid| pods.iter().any(|pod| pod.uid == *uid));
         for row in rows.iter().filter(|row| agent.options.evict && row.observed.deserves_eviction()) {
@@ -53,7 +59,9 @@ fn subject(pod: &Pod) -> api::Subject<'_> {
 
 /// A disruption budget can refuse it, and then it is tried again.
 async fn evict(agent: &Agent, Row { pod, container, .. }: &Row) -> Result<()> {
-    api::evict(&agent.client, &subject(pod), false).await.with_context(|| format!("cannot evict {}/{}", pod.namespace, pod.name))?;
+    api::evict(&agent.client, &subject(pod), false)
+        .await
+        .with_context(|| format!("cannot evict {}/{}", pod.namespace, pod.name))?;
     let message = format!("evicted, because container {container:?} is not held to a share of its card");
     api::warn(&agent.client, subject(pod), "Evicted", &message).await;
     Ok(())
@@ -62,5 +70,8 @@ async fn evict(agent: &Agent, Row { pod, container, .. }: &Row) -> Result<()> {
 fn write_status(agent: &Agent, survey: &Survey, rows: &[Row]) -> Result<()> {
     let name = std::path::Path::new(NODE_STATUS).file_name().unwrap_or_default();
     std::fs::create_dir_all(&agent.options.run_dir).context("cannot create the folder for the status")?;
-    files::put(&agent.options.run_dir.join(name), json!(tenants::status(agent, survey, rows)).to_string().as_bytes())
+    files::put(
+        &agent.options.run_dir.join(name),
+        json!(tenants::status(agent, survey, rows)).to_string().as_bytes(),
+    )
 }

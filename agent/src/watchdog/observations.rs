@@ -76,7 +76,13 @@ impl Observations {
     }
 
     fn entry(&mut self, pod_uid: &str, container: &str, card: Uuid) -> &mut Observed {
-        self.0.entry(pod_uid.into()).or_default().entry(container.into()).or_default().entry(card).or_default()
+        self.0
+            .entry(pod_uid.into())
+            .or_default()
+            .entry(container.into())
+            .or_default()
+            .entry(card)
+            .or_default()
     }
 
     /// Takes in a survey that came `elapsed` after the last.
@@ -120,7 +126,8 @@ impl Observations {
 
 fn evidence(kind: Violation, row: &Row, is_card_shared: bool) -> Option<String> {
     let (seen, usage) = (&row.observed, row.usage.as_ref());
-    let is_in_ledger = |pids: &Vec<u32>| usage.is_some_and(|it| it.holders.iter().any(|it| pids.contains(&it.pid)));
+    let is_in_ledger =
+        |pids: &Vec<u32>| usage.is_some_and(|it| it.holders.iter().any(|it| pids.contains(&it.pid)));
     let is_all_in_ledger = seen.processes.iter().all(is_in_ledger);
     match kind {
         Violation::Memory => {
@@ -132,13 +139,16 @@ fn evidence(kind: Violation, row: &Row, is_card_shared: bool) -> Option<String> 
         }
         Violation::Cores => {
             let limit = row.cores_limit().filter(|_| row.share.is_some_and(|share| !share.burst))?;
-            (seen.busy > limit + CORES_SLACK)
-                .then(|| format!("takes {:.0}% of the time with a share of {:.0}%", seen.busy * 100.0, limit * 100.0))
+            (seen.busy > limit + CORES_SLACK).then(|| {
+                format!("takes {:.0}% of the time with a share of {:.0}%", seen.busy * 100.0, limit * 100.0)
+            })
         }
         Violation::Unshimmed if row.share.is_some() => {
             (!is_all_in_ledger).then(|| "has a process that runs without aliquot's library".into())
         }
-        Violation::Unshimmed => (is_card_shared && !seen.processes.is_empty()).then(|| "has no share, but runs".into()),
+        Violation::Unshimmed => {
+            (is_card_shared && !seen.processes.is_empty()).then(|| "has no share, but runs".into())
+        }
     }
 }
 

@@ -9,7 +9,15 @@ use crate::driver::Process;
 fn row() -> Row {
     let holders = vec![Holder { pid: 7, driver_pid: None, held: Bytes(1) }];
     let (nothing, card) = (Bytes(0), Uuid(1));
-    let usage = CardUsage { uuid: card, held: nothing, peak: nothing, refused: 0, busy: None, throttled: Duration::ZERO, holders };
+    let usage = CardUsage {
+        uuid: card,
+        held: nothing,
+        peak: nothing,
+        refused: 0,
+        busy: None,
+        throttled: Duration::ZERO,
+        holders,
+    };
     Row {
         pod: Arc::default(),
         container: "main".into(),
@@ -26,7 +34,13 @@ fn row() -> Row {
 fn reports(row: Row, mode: Mode, (pid, mib, busy): (u32, u64, f64)) -> Vec<(usize, String)> {
     let (mut observations, mut rows) = (Observations::default(), [row]);
     let process = Process { pid: 4711, memory: Bytes::from_mib(mib), busy: Some(busy) };
-    let sightings = [Sighting { pod_uid: String::new(), container: "main".into(), card: Uuid(1), process, pids: vec![4711, pid] }];
+    let sightings = [Sighting {
+        pod_uid: String::new(),
+        container: "main".into(),
+        card: Uuid(1),
+        process,
+        pids: vec![4711, pid],
+    }];
     let survey = |second| {
         observations.take_in(&sightings, &[rows[0].pod.clone()], Duration::from_secs(1));
         rows[0].observed = observations.of("", "main", Uuid(1)).unwrap().clone();
@@ -43,9 +57,18 @@ fn a_tenant_within_its_share_or_above_a_cut_is_left_alone() {
 
 #[test]
 fn each_violation_is_reported_once_and_within_ten_surveys() {
-    assert_eq!(reports(row(), Mode::Dra, (7, 3000, 0.0)), [(3, "holds 3000 MiB with a share of 1024 MiB".into())]);
-    assert_eq!(reports(row(), Mode::Dra, (7, 100, 0.9)), [(7, "takes 90% of the time with a share of 30%".into())]);
-    assert_eq!(reports(row(), Mode::Dra, (8, 100, 0.0)), [(4, "has a process that runs without aliquot's library".into())]);
+    assert_eq!(
+        reports(row(), Mode::Dra, (7, 3000, 0.0)),
+        [(3, "holds 3000 MiB with a share of 1024 MiB".into())]
+    );
+    assert_eq!(
+        reports(row(), Mode::Dra, (7, 100, 0.9)),
+        [(7, "takes 90% of the time with a share of 30%".into())]
+    );
+    assert_eq!(
+        reports(row(), Mode::Dra, (8, 100, 0.0)),
+        [(4, "has a process that runs without aliquot's library".into())]
+    );
 }
 
 #[test]

@@ -21,16 +21,22 @@ pub struct Sighting {
 
 /// The host's own processes are left out.
 pub fn sight(survey: &Survey, pods: &[Arc<Pod>]) -> Vec<Sighting> {
-    let by_id: HashMap<&str, _> =
-        pods.iter().flat_map(|pod| pod.containers.iter().map(move |(id, name)| (&**id, (pod, name)))).collect();
+    let by_id: HashMap<&str, _> = pods
+        .iter()
+        .flat_map(|pod| pod.containers.iter().map(move |(id, name)| (&**id, (pod, name))))
+        .collect();
     let sighting = |card, process: Process| {
-        let read = |file| fs::read(format!("/proc/{}/{file}", process.pid)).map(|it| String::from_utf8_lossy(&it).into_owned());
+        let read = |file| {
+            fs::read(format!("/proc/{}/{file}", process.pid))
+                .map(|it| String::from_utf8_lossy(&it).into_owned())
+        };
         // The outermost comes first. A container can name the groups below its own as it likes.
         let (pod, container) = *container_ids(&read("cgroup").ok()?).find_map(|id| by_id.get(id))?;
         let pids = namespaced_pids(&read("status").ok()?);
         Some(Sighting { pod_uid: pod.uid.clone(), container: container.clone(), card, process, pids })
     };
-    let listed = survey.cards.iter().flat_map(|card| card.load.processes.iter().map(|process| (card.uuid, *process)));
+    let listed =
+        survey.cards.iter().flat_map(|card| card.load.processes.iter().map(|process| (card.uuid, *process)));
     listed.filter_map(|(card, process)| sighting(card, process)).collect()
 }
 

@@ -1,36 +1,39 @@
-//! The webhook, called by a real API server for a `restricted` namespace with a CPU quota.
+//! Attach mode's webhook, called by the oldest API server for a `restricted` namespace.
 
 use cluster_tests::*;
 use serde_json::{Value, json};
 
-/// The first example pod, as its author wrote it but for the annotations.
-fn pod(cluster: &Cluster, annotations: Value) -> Value {
-    let mut pod = cluster.create("--dry-run=client", &example("two-pods.yaml")).unwrap().remove(0);
-    pod["metadata"]["annotations"] = annotations;
-    pod
+pub fn admit(cluster: &Cluster, pod: &Value) -> Result<Value, String> {
+    cluster.create("--dry-run=server", pod).map(|mut pods| pods.remove(0))
 }
 
-fn admit(cluster: &Cluster, pod: &Value) -> Result<Value, String> {
-    cluster.create("--dry-run=server", &pod.to_string()).map(|mut pods| pods.remove(0))
+/// Returns once the quota is in force.
+pub fn set_quota(cluster: &Cluster, hard: Value) {
+    cluster.apply(json!({ "apiVersion": "v1", "kind": "ResourceQuota", "metadata": { "name": "quota" }, "spec": { "hard": hard } }));
+    wait_until("the quota", true, || quota_used(cluster).is_object());
+}
+
+pub fn quota_used(cluster: &Cluster) -> Value {
+    cluster.plane.get(&format!("/api/v1/namespaces/{NAMESPACE}/resourcequotas/quota"))["status"]["used"].take()
 }
 
 #[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
-fn an_admitted_pod_keeps_its_class_and_its_quota_and_is_the_same_when_admitted_again() {
-    let cluster = Cluster::start();
-    let share = json!({ "aliquot.dev/memory": "8 GiB" });
-    let guaranteed = pod(&cluster, share.clone());
-    let mut best_effort = pod(&cluster, share);
-    best_effort["spec"]["containers"][0]["resources"] = json!({});
-    best_effort["metadata"]["namespace"] = "default".into();
-    let burstable = cluster.create("--dry-run=client", &example("sidecar.yaml")).unwrap().remove(0);
+fn attach_mode_admits_pods_on_the_oldest_kubernetes() {
+    let mut cluster = Cluster::start(Kubernetes::Oldest, json!({ "compatibility": { "enabled": true } }));
+    a_bad_value_is_refused_with_its_field_and_a_right_spelling(&cluster);
+    a_pod_keeps_its_class_and_is_the_same_when_admitted_again(&cluster);
+    a_quota_counts_cpu_as_before_and_each_share_once(&cluster);
+    crate::guards::a_running_pod_cannot_get_round_its_share(&cluster, "small");
+    crate::availability::other_pods_do_not_depend_on_the_webhook(&mut cluster, "small");
+}
 
-    for (pod, class) in [(guaranteed, "Guaranteed"), (best_effort, "BestEffort"), (burstable, "Burstable")] {
-        let admit = |pod: &Value| {
-            cluster.objects("create --dry-run=server --filename -", &pod.to_string()).unwrap().remove(0)
-        };
-        let once = admit(&pod);
-        let twice = admit(&once);
+fn a_pod_keeps_its_class_and_is_the_same_when_admitted_again(cluster: &Cluster) {
+    let first = |file| cluster.create("--dry-run=client", example(file)).unwrap().remove(0);
+    let best_effort = pod("p", json!({ "memory": "8 GiB" }));
+    for (pod, class) in [(first("two-pods.yaml"), "Guaranteed"), (best_effort, "BestEffort"), (first("sidecar.yaml"), "Burstable")] {
+        let once = admit(cluster, &pod).unwrap();
+        let twice = admit(cluster, &once).unwrap();
         assert_eq!(once["status"]["qosClass"], class);
         assert_eq!(once["spec"]["initContainers"][0]["name"], "aliquot-install");
         assert_eq!(
@@ -38,51 +41,47 @@ fn an_admitted_pod_keeps_its_class_and_its_quota_and_is_the_same_when_admitted_a
             (&twice["spec"], &twice["metadata"]["annotations"])
         );
     }
-
-    // These two use the quota to the last millicore, so a third is refused.
-    cluster.create("", &example("two-pods.yaml")).unwrap();
-    assert!(cluster.create("", &example("sidecar.yaml")).unwrap_err().contains("exceeded quota"));
 }
 
-#[test]
-#[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
-fn a_bad_value_is_refused_with_its_field_and_a_right_spelling() {
-    let cluster = Cluster::start();
+fn a_quota_counts_cpu_as_before_and_each_share_once(cluster: &Cluster) {
+    set_quota(cluster, json!({ "limits.cpu": "1", "requests.aliquot.dev/memory-mib": "99999", "requests.aliquot.dev/cores": "100" }));
+    // These two use the quota to the last millicore, so a third is refused.
+    cluster.apply(example("two-pods.yaml"));
+    assert!(cluster.create("", example("sidecar.yaml")).unwrap_err().contains("exceeded quota"));
+    let used = json!({ "limits.cpu": "1", "requests.aliquot.dev/memory-mib": (4064 + 8192).to_string(), "requests.aliquot.dev/cores": "90" });
+    assert_eq!(quota_used(cluster), used);
+    cluster.placed("large");
+    cluster.kubectl("delete resourcequota quota").unwrap();
+}
+
+fn a_bad_value_is_refused_with_its_field_and_a_right_spelling(cluster: &Cluster) {
+    let asking = |key: &str, value| admit(cluster, &pod("p", json!({ key: value })));
     for (key, value, spelling) in [
-        ("aliquot.dev/memory", "4096", "4096Mi"),
+        ("aliquot.dev/memory", "16384", "16384Mi"),
+        ("aliquot.dev/memory", "20k", "20000Mi"),
         ("aliquot.dev/memory", "500m", "500Mi"),
+        ("aliquot.dev/memory", "0", "8Gi"),
+        ("aliquot.dev/memory", "-1", "8Gi"),
+        ("aliquot.dev/memory", "1e30", "8Gi"),
         ("aliquot.dev/cores", "0.3", "30"),
         ("aliquot.dev/memory", "mian=1Gi", "main=1Gi"),
     ] {
-        let message = admit(&cluster, &pod(&cluster, json!({ key: value }))).unwrap_err();
-        assert!(
-            message.contains(&format!("{key}: {value:?}"))
-                && message.contains(&format!("write {spelling:?}")),
-            "{message}"
-        );
+        let message = asking(key, value).unwrap_err();
+        assert!(message.contains(&format!("{key}: {value:?}")) && message.contains(&format!("write {spelling:?}")), "{message}");
     }
+    let mib = |pod: Value| pod["spec"]["containers"][0]["resources"]["limits"]["aliquot.dev/memory-mib"].clone();
+    let read = ["16Gi", "16.0Gi", "16384Mi", "16G"].map(|size| mib(asking("memory", size).unwrap()));
+    assert_eq!(read, ["16384", "16384", "16384", "15258"]);
+    assert!(asking("aliquot.dev/card-modle", "A10").unwrap_err().contains("\"aliquot.dev/card-model\""));
 
-    let mut by_resource = pod(&cluster, json!({}));
-    let mut with_mib = |mib: Value| {
-        by_resource["spec"]["containers"][0]["resources"]["limits"]["aliquot.dev/memory-mib"] = mib;
-        admit(&cluster, &by_resource)
+    let with_limit = |key: &str, amount: Value| {
+        let mut pod = pod("p", json!({}));
+        pod["spec"]["containers"][0]["resources"]["limits"][key] = amount;
+        admit(cluster, &pod)
     };
-    assert!(with_mib("8Gi".into()).unwrap_err().contains("write \"8192\""));
-    assert!(with_mib(8000.into()).unwrap()["metadata"]["annotations"].to_string().contains("8000Mi"));
-}
-
-#[test]
-#[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
-fn other_pods_are_untouched_and_do_not_depend_on_the_webhook() {
-    let mut cluster = Cluster::start();
-    let mut other = pod(&cluster, json!({ "aliquots.example/batch": "7" }));
-    other["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = 1.into();
-    other["spec"]["automountServiceAccountToken"] = false.into();
-    let with_webhook = admit(&cluster, &other).unwrap();
-
-    cluster.webhook = None;
-
-    assert_eq!(admit(&cluster, &other).unwrap()["spec"], with_webhook["spec"]);
-    let message = admit(&cluster, &pod(&cluster, json!({ "aliquot.dev/cores": "30" }))).unwrap_err();
-    assert!(message.contains("failed calling webhook"), "{message}");
+    assert!(with_limit("aliquot.dev/memory-mib", "8Gi".into()).unwrap_err().contains("write \"8192\""));
+    for key in ["aliquot.dev/memory-mib", "nvidia.com/gpumem", "volcano.sh/vgpu-memory"] {
+        let annotations = &with_limit(key, 8000.into()).unwrap()["metadata"]["annotations"];
+        assert_eq!(annotations["policy.aliquot.dev/main"], r#"{"version":1,"memory":"8000Mi"}"#);
+    }
 }

@@ -1,10 +1,11 @@
-//! Real containers on one simulated card, whose driver reports host PIDs. A context there takes 300 MiB.
+//! Real containers on one simulated card. A context there takes 300 MiB.
 
 use cluster_tests::*;
 use ld_preload_tests::*;
+use serde_json::json;
 
 /// A probe with a context in a container, and its PID as the tests see it.
-fn start_probe(rig: &Rig, container: &Container, flags: &str, command: &str) -> (Probe, u32) {
+pub fn start_probe(rig: &Rig, container: &Container, flags: &str, command: &str) -> (Probe, u32) {
     let before = rig.card(0);
     let probe = Probe::start(&mut container.exec(flags, command)).with_context();
     let newcomer = rig
@@ -66,11 +67,17 @@ fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
 
 #[test]
 #[ignore = "needs Docker, and the control plane and nvidia-smi from scripts/install-test-tools"]
-fn two_annotated_pods_share_one_card() {
-    let (cluster, rig) = (Cluster::start(), Rig::new("--host-pids"));
-    let stored = cluster.create("", &example("two-pods.yaml")).unwrap();
-    let [small, large] = [0, 1].map(|index| cluster.run_pod(&stored[index], &rig));
-    let [small, large] = [&small, &large].map(|pod| pod.container("main"));
+fn attach_mode_holds_containers_to_their_shares_on_the_oldest_kubernetes() {
+let cluster = Cluster::start(Kubernetes::Oldest, json!({}));
+two_annotated_pods_share_one_card(&cluster, &cluster.cards());
+an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(&cluster, &cluster.cards());
+crate::monitoring::a_tenant_is_measured_and_resized_while_it_runs(&cluster);
+}
+
+fn two_annotated_pods_share_one_card(cluster: &Cluster, rig: &Rig) {
+cluster.apply(example("two-pods.yaml"));
+let pods = ["small", "large"].map(|name| cluster.run_pod(name));
+let [small, large] = pods.each_ref().map(|pod| pod.container("main"));
 
     let confinement =
         stdout_of(docker("inspect --format {{.Config.User}},{{.HostConfig.ReadonlyRootfs}}").arg(&small.0));
@@ -82,15 +89,14 @@ fn two_annotated_pods_share_one_card() {
             "{message}"
         );
     }
-    assert_they_share_the_card(&rig, small, large);
+    assert_they_share_the_card(rig, small, large);
+pods.into_iter().for_each(|pod| cluster.finish(pod));
 }
 
-#[test]
-#[ignore = "needs Docker, and the control plane and nvidia-smi from scripts/install-test-tools"]
-fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share() {
-    let (cluster, rig) = (Cluster::start(), Rig::new(""));
-    let pod = cluster.run_pod(&cluster.create("", &example("sidecar.yaml")).unwrap()[0], &rig);
-    let (mut embedder, _) = start_probe(&rig, pod.container("embedder"), "", "probe");
+fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(cluster: &Cluster, rig: &Rig) {
+cluster.apply(example("sidecar.yaml"));
+let pod = cluster.run_pod("pipeline");
+let (mut embedder, _) = start_probe(rig, pod.container("embedder"), "", "probe");
     embedder.ok("fill");
 
     assert!(pod.init_output[1].contains("1024MiB"), "{:?}", pod.init_output);
@@ -98,6 +104,7 @@ fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share() 
     assert_eq!(pod.container("embedder").nvidia_smi("compute-apps=name"), "probe\n");
     assert_eq!(pod.container("trainer").nvidia_smi("gpu=memory.total,memory.used"), "9830, 0\n");
     stdout_of(pod.container("proxy").exec("", "sh -c").arg("test ! -e /etc/ld.so.preload"));
+cluster.finish(pod);
 }
 
 #[test]

@@ -19,13 +19,14 @@ fn admitted(pod: Value) -> Value {
 }
 
 fn shares(pod: Value) -> Vec<String> {
-policies(&admitted(pod))
+    policies(&admitted(pod))
 }
 
 fn response(operation: &str, pod: Value) -> Value {
     let review = json!({ "request": { "uid": "7", "operation": operation, "object": pod } });
-    let (reviewer, runtime) = (Reviewer { rules: options(), cluster: None }, tokio::runtime::Builder::new_current_thread().build());
-runtime.unwrap().block_on(reviewer.answer(serde_json::from_value(review).unwrap()))["response"].take()
+    let (reviewer, runtime) =
+        (Reviewer { rules: options(), cluster: None }, tokio::runtime::Builder::new_current_thread().build());
+    runtime.unwrap().block_on(reviewer.answer(serde_json::from_value(review).unwrap()))["response"].take()
 }
 
 #[test]

@@ -11,7 +11,10 @@ use crate::request::Namespace;
 use crate::rules::Rules;
 
 pub fn rules(flags: &str) -> Rules {
-    crate::Options::parse_from(["webhook", "--image=aliquot:test"].into_iter().chain(flags.split_whitespace())).rules
+    crate::Options::parse_from(
+        ["webhook", "--image=aliquot:test"].into_iter().chain(flags.split_whitespace()),
+    )
+    .rules
 }
 
 pub fn pod_with(annotations: Value, spec: Value) -> Value {
@@ -37,15 +40,18 @@ impl World {
     pub fn new(flags: &str) -> Self {
         let node = |name: &str, model: &str, usable_mib, count| {
             let room = Room { memory_mib: usable_mib, cores: 100, seats: 50 };
-            let card = |index| Card { uuid: format!("GPU-{name}{index}"), model: model.into(), usable_mib, room };
+            let card =
+                |index| Card { uuid: format!("GPU-{name}{index}"), model: model.into(), usable_mib, room };
             Node { name: name.into(), labels: json!({ "size": name }), cards: (0..count).map(card).collect() }
         };
-        let nodes = vec![node("small", "NVIDIA A10", 20000, 2), node("large", "NVIDIA A100-SXM4-80GB", 80000, 1)];
+        let nodes =
+            vec![node("small", "NVIDIA A10", 20000, 2), node("large", "NVIDIA A100-SXM4-80GB", 80000, 1)];
         Self { rules: rules(flags), nodes, namespace: Namespace::default() }
     }
 
     pub fn in_namespace(self, annotations: Value, labels: Value) -> Self {
-        let namespace = json!({ "metadata": { "name": "team", "annotations": annotations, "labels": labels } });
+        let namespace =
+            json!({ "metadata": { "name": "team", "annotations": annotations, "labels": labels } });
         Self { namespace: Namespace::from_json(&namespace), ..self }
     }
 

@@ -45,12 +45,13 @@ pub fn admit(mut pod: Value, rules: &Rules, around: Surroundings) -> Result<Admi
     if tenants.is_empty() {
         let unused = choice.keys.iter().filter(|key| key.starts_with(request::keys::DOMAIN));
         warnings.extend(unused.map(|key| format!("{key} has no effect, since the pod asks for no share")));
-        return marks::first(&pod).map_or(Ok(Admitted { pod, warnings, template: None }), |mark| Err(Refusal::Forged(mark)));
+        return marks::first(&pod)
+            .map_or(Ok(Admitted { pod, warnings, template: None }), |mark| Err(Refusal::Forged(mark)));
     }
 
     let mode = rules.mode_for(&pod);
-let booking = Booking::new(tenants, choice.is_exclusive && mode == Mode::Dra);
-if mode == Mode::Dra && (booking.tenants.len() > MOST_TENANTS || booking.slots() > MOST_CARDS) {
+    let booking = Booking::new(tenants, choice.is_exclusive && mode == Mode::Dra);
+    if mode == Mode::Dra && (booking.tenants.len() > MOST_TENANTS || booking.slots() > MOST_CARDS) {
         return Err(Refusal::TooMany { most_tenants: MOST_TENANTS, most_cards: MOST_CARDS });
     }
     let offers = offers(&pod, &choice, rules, around);
@@ -58,14 +59,17 @@ if mode == Mode::Dra && (booking.tenants.len() > MOST_TENANTS || booking.slots()
     booking.tenants.iter().try_for_each(|tenant| around.namespace.hold_to_maximum(tenant, &cards))?;
     refuse_mounts_in_our_places(&pod, &booking)?;
     if mode == rules.mode {
-warnings.extend(hopes_in_vain(&booking, &offers, rules, around));
-}
+        warnings.extend(hopes_in_vain(&booking, &offers, rules, around));
+    }
 
     marks::record(&mut pod, &booking);
     if rules.write_resources {
         marks::write_resources(&mut pod, &booking, &cards)?;
     }
-    let template = match mode { Mode::Attach => { let unmet = |key| format!("{key} has no effect in attach mode, where the device plugin chooses the card");
+    let template = match mode {
+        Mode::Attach => {
+            let unmet =
+                |key| format!("{key} has no effect in attach mode, where the device plugin chooses the card");
             warnings.extend(choice.keys.iter().map(unmet));
             attach::attach(&mut pod, &booking.tenants, rules).map(|()| None)?
         }
@@ -86,7 +90,12 @@ warnings.extend(hopes_in_vain(&booking, &offers, rules, around));
 }
 
 /// The cards that a pod could land on, node by node. An expected card stands for a node full of them.
-fn offers<'a>(pod: &Value, choice: &Choice, rules: &'a Rules, around: Surroundings<'a>) -> Vec<Vec<&'a Card>> {
+fn offers<'a>(
+    pod: &Value,
+    choice: &Choice,
+    rules: &'a Rules,
+    around: Surroundings<'a>,
+) -> Vec<Vec<&'a Card>> {
     let is_allowed = |card: &&Card| rules.mode == Mode::Attach || choice.allows(card);
     let nodes = around.nodes.iter().filter(|node| node.is_selected_by(pod));
     let present = nodes.map(|node| Vec::from_iter(node.cards.iter().filter(is_allowed)));
@@ -95,7 +104,11 @@ fn offers<'a>(pod: &Value, choice: &Choice, rules: &'a Rules, around: Surroundin
 }
 
 /// One card of each size that is on offer. If none is, any card gives the warned pod a size.
-fn cards_to_reckon_with<'a>(offers: &[Vec<&'a Card>], rules: &'a Rules, around: Surroundings<'a>) -> Vec<&'a Card> {
+fn cards_to_reckon_with<'a>(
+    offers: &[Vec<&'a Card>],
+    rules: &'a Rules,
+    around: Surroundings<'a>,
+) -> Vec<&'a Card> {
     let mut sizes = BTreeSet::new();
     let mut is_new_size = |card: &&Card| sizes.insert(card.usable_mib);
     if offers.is_empty() {
@@ -106,14 +119,22 @@ fn cards_to_reckon_with<'a>(offers: &[Vec<&'a Card>], rules: &'a Rules, around: 
 }
 
 /// Warnings for a pod that would stay pending even in an empty cluster.
-fn hopes_in_vain(booking: &Booking, offers: &[Vec<&Card>], rules: &Rules, around: Surroundings) -> Option<String> {
+fn hopes_in_vain(
+    booking: &Booking,
+    offers: &[Vec<&Card>],
+    rules: &Rules,
+    around: Surroundings,
+) -> Option<String> {
     if around.nodes.is_empty() && rules.expected_cards.is_empty() {
         let needs_agent = rules.write_resources || rules.mode == Mode::Dra;
         return needs_agent.then(|| "no node offers a card yet, so the pod will wait".into());
     }
     let Some(largest) = offers.iter().flatten().max_by_key(|card| card.usable_mib) else {
-        let models = BTreeSet::from_iter(around.nodes.iter().flat_map(|node| &node.cards).map(|it| &it.model));
-        return Some(format!("no card is of the model or on the node that the pod asks for; there are {models:?}"));
+        let models =
+            BTreeSet::from_iter(around.nodes.iter().flat_map(|node| &node.cards).map(|it| &it.model));
+        return Some(format!(
+            "no card is of the model or on the node that the pod asks for; there are {models:?}"
+        ));
     };
     // In attach mode each container is given cards of its own.
     let alone = |tenant| Booking::new(vec![Clone::clone(tenant)], false);
@@ -122,7 +143,8 @@ fn hopes_in_vain(booking: &Booking, offers: &[Vec<&Card>], rules: &Rules, around
         Mode::Dra => vec![booking.clone()],
     };
     parts.iter().find_map(|part| {
-        let holders = |cards: &[&Card], slot| cards.iter().filter(|it| it.could_hold(part.room_on(slot, it))).count();
+        let holders =
+            |cards: &[&Card], slot| cards.iter().filter(|it| it.could_hold(part.room_on(slot, it))).count();
         // Later slots need no more than earlier ones, so counting is enough.
         if offers.iter().any(|cards| (0..part.slots()).all(|slot| holders(cards, slot) as u64 > slot)) {
             return None;

@@ -9,7 +9,9 @@ use aliquot_cluster::json::{entries, items, string};
 use aliquot_cluster::service::unix_time;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
@@ -72,13 +74,19 @@ impl Issuer {
                 outcome => break outcome?,
             }
         };
-        let bundle = BASE64_STANDARD.encode(Vec::from_iter(pairs.values().flat_map(|pair| pair.chain.clone())));
+        let bundle =
+            BASE64_STANDARD.encode(Vec::from_iter(pairs.values().flat_map(|pair| pair.chain.clone())));
         for configurations in &self.configurations {
             let present = api::to_json(configurations.get(&self.name).await?);
-            let stale = items(&present["webhooks"]).iter().filter(|it| it["clientConfig"]["caBundle"] != bundle);
-            let fresh = Vec::from_iter(stale.map(|it| json!({ "name": it["name"], "clientConfig": { "caBundle": bundle } })));
+            let stale =
+                items(&present["webhooks"]).iter().filter(|it| it["clientConfig"]["caBundle"] != bundle);
+            let fresh = Vec::from_iter(
+                stale.map(|it| json!({ "name": it["name"], "clientConfig": { "caBundle": bundle } })),
+            );
             if !fresh.is_empty() {
-                configurations.patch(&self.name, &as_webhook(), &Patch::Strategic(json!({ "webhooks": fresh }))).await?;
+                configurations
+                    .patch(&self.name, &as_webhook(), &Patch::Strategic(json!({ "webhooks": fresh })))
+                    .await?;
             }
         }
         let term = rotation::to_serve(&Vec::from_iter(pairs.keys().copied()), now);
@@ -87,7 +95,8 @@ impl Issuer {
 
     async fn renew(&self, now: u64) -> Result<BTreeMap<Term, Pair>> {
         let secret = api::to_json(self.secrets.get(&self.name).await?);
-        let (over, mut pairs): (BTreeMap<_, _>, _) = stored_in(&secret).into_iter().partition(|it| it.0.is_over(now));
+        let (over, mut pairs): (BTreeMap<_, _>, _) =
+            stored_in(&secret).into_iter().partition(|it| it.0.is_over(now));
         if !rotation::needs_another(&Vec::from_iter(pairs.keys().copied()), now) {
             return Ok(pairs);
         }
@@ -109,8 +118,11 @@ impl Issuer {
 
     fn sign(&self, term: Term) -> Result<Pair> {
         let mut certificate = rcgen::CertificateParams::new([self.host.clone()])?;
-        certificate.distinguished_name.push(rcgen::DnType::CommonName, format!("aliquot-webhook {}", term.from));
-        certificate.not_before = OffsetDateTime::from_unix_timestamp(term.from.saturating_sub(BACKDATING) as i64)?;
+        certificate
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, format!("aliquot-webhook {}", term.from));
+        certificate.not_before =
+            OffsetDateTime::from_unix_timestamp(term.from.saturating_sub(BACKDATING) as i64)?;
         certificate.not_after = OffsetDateTime::from_unix_timestamp(term.until as i64)?;
         certificate.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ServerAuth];
         let key = rcgen::KeyPair::generate()?;

@@ -40,7 +40,8 @@ enum Source {
 
 impl Source {
     async fn present(&self) -> Result<Pair> {
-        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let read =
+            |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
         match self {
             Self::Mounted { chain, key } => Ok(Pair { chain: read(chain)?, key: read(key)? }),
             Self::Issued(issuer) => issuer.reconcile().await.context("cannot keep the webhook's certificate"),
@@ -63,9 +64,10 @@ pub async fn keep_fresh(options: Options, cluster: Option<&Cluster>) -> Result<R
     ensure!(lifetime >= Duration::from_secs(10), "--certificate-lifetime is at least 10s");
     let (source, pause) = match (options.tls_cert.zip(options.tls_key), cluster) {
         (Some((chain, key)), _) => (Source::Mounted { chain, key }, Duration::from_secs(1)),
-        (None, Some(cluster)) => {
-            (Source::Issued(issued::Issuer::new(cluster, lifetime)), (lifetime / 50).min(Duration::from_secs(5)))
-        }
+        (None, Some(cluster)) => (
+            Source::Issued(issued::Issuer::new(cluster, lifetime)),
+            (lifetime / 50).min(Duration::from_secs(5)),
+        ),
         (None, None) => bail!("give --tls-cert and --tls-key, or --namespace to have a certificate made"),
     };
 
@@ -91,7 +93,8 @@ pub async fn keep_fresh(options: Options, cluster: Option<&Cluster>) -> Result<R
                 async {
                     let present = source.present().await?;
                     if present != served {
-                        let reloaded = in_use.reload_from_pem(present.chain.clone(), present.key.clone()).await;
+                        let reloaded =
+                            in_use.reload_from_pem(present.chain.clone(), present.key.clone()).await;
                         reloaded.with_context(|| source.unusable())?;
                         log::info!("serving a new certificate");
                         served = present;

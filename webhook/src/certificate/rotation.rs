@@ -25,7 +25,8 @@ pub fn needs_another(terms: &[Term], now: u64) -> bool {
 /// The newest that every API server has had time to hear of, or else the oldest.
 pub fn to_serve(terms: &[Term], now: u64) -> Option<Term> {
     let heard_of = |(index, term): &(usize, &Term)| {
-        let older_is_ending = index.checked_sub(1).is_some_and(|it| terms[it].until < now + (now - term.from.min(now)));
+        let older_is_ending =
+            index.checked_sub(1).is_some_and(|it| terms[it].until < now + (now - term.from.min(now)));
         term.has_passed_part(now, 6) || older_is_ending
     };
     terms.iter().enumerate().rfind(heard_of).map(|(_, term)| *term).or(terms.first().copied())

@@ -36,16 +36,24 @@ pub struct Options {
 }
 
 /// `takes_bare_card` says whether a number of cards alone is a request to HAMi.
-pub(super) fn wish(container: &Value, names: &Options, takes_bare_card: bool, mode: Mode) -> Result<Option<Wish>, Refusal> {
-    let amounts = [&names.hami_memory, &names.hami_memory_percentage, &names.hami_cores, &names.hami_priority];
+pub(super) fn wish(
+    container: &Value,
+    names: &Options,
+    takes_bare_card: bool,
+    mode: Mode,
+) -> Result<Option<Wish>, Refusal> {
+    let amounts =
+        [&names.hami_memory, &names.hami_memory_percentage, &names.hami_cores, &names.hami_priority];
     let has_amount = amounts.iter().any(|key| pod::resource(container, key).is_some());
     let cards = match number(container, &names.hami_count)? {
         None if has_amount => 1,
         Some(cards @ 1..) if has_amount || takes_bare_card => cards,
         _ => return Ok(None),
     };
-    let memory = memory(container, &names.hami_memory, names.hami_memory_factor, &names.hami_memory_percentage)?;
-    let percent = number(container, &names.hami_cores)?.or((memory == Memory::Part(Percent::ALL)).then_some(100));
+    let memory =
+        memory(container, &names.hami_memory, names.hami_memory_factor, &names.hami_memory_percentage)?;
+    let percent =
+        number(container, &names.hami_cores)?.or((memory == Memory::Part(Percent::ALL)).then_some(100));
     let is_exclusive = percent >= Some(100);
     let priority = match number(container, &names.hami_priority)? {
         Some(0) => Some(Priority::High),
@@ -91,13 +99,16 @@ pub(super) fn warnings(pod: &Value) -> Vec<String> {
         let value = string(&variable["value"]).to_lowercase();
         let result = match (name_of(variable), value.as_str()) {
             (_, "" | "0" | "false") => return None,
-            ("CUDA_DISABLE_CONTROL", _) | ("GPU_CORE_UTILIZATION_POLICY", "disable") => "the share is enforced",
+            ("CUDA_DISABLE_CONTROL", _) | ("GPU_CORE_UTILIZATION_POLICY", "disable") => {
+                "the share is enforced"
+            }
             ("CUDA_OVERSUBSCRIBE", _) => "memory is not moved to the host",
             ("ACTIVE_OOM_KILLER", _) => "an allocation past the share fails, and nothing is killed",
             _ => return None,
         };
         Some(no_equivalent(format_args!("the variable {}", name_of(variable)), result))
     };
-    let variables = pod::containers(pod).flat_map(|container| items(&container["env"])).filter_map(of_variable);
+    let variables =
+        pod::containers(pod).flat_map(|container| items(&container["env"])).filter_map(of_variable);
     entries(&pod["metadata"]["annotations"]).filter_map(of_annotation).chain(variables).collect()
 }

@@ -25,7 +25,9 @@ fn container_name(pod: &Value) -> String {
 }
 
 pub(super) fn wish(pod: &Value) -> Result<Option<Wish>, Refusal> {
-    let misspelt = |key, text: &str, fault, meant: &str| Refusal::spelling(format!("annotation {key}"), text, fault, meant);
+    let misspelt = |key, text: &str, fault, meant: &str| {
+        Refusal::spelling(format!("annotation {key}"), text, fault, meant)
+    };
     let container = container_name(pod);
     let memory = match (annotation(pod, FRACTION), annotation(pod, MEMORY)) {
         (None, None) => return Ok(None),
@@ -41,7 +43,10 @@ pub(super) fn wish(pod: &Value) -> Result<Option<Wish>, Refusal> {
             .ok_or_else(|| misspelt(MEMORY, &text, "is not a count of MiB", "2000"))?,
     };
     let cards = annotation(pod, CARDS).map_or(Ok(1), |text| {
-        text.parse().ok().filter(|&cards| cards > 0).ok_or_else(|| misspelt(CARDS, &text, "is not a count of cards", "2"))
+        text.parse()
+            .ok()
+            .filter(|&cards| cards > 0)
+            .ok_or_else(|| misspelt(CARDS, &text, "is not a count of cards", "2"))
     })?;
     let names = || pod::containers(pod).map(name_of);
     if !names().any(|name| name == container) {
@@ -60,7 +65,9 @@ pub(super) fn set_portion(pod: &mut Value) {
 }
 
 pub(super) fn warnings(pod: &Value) -> Vec<String> {
-    let queue = pod["metadata"]["labels"].get(QUEUE).map(|_| no_equivalent(QUEUE, "use Kueue or a ResourceQuota"));
-    let has_no_portion = annotation(pod, MEMORY).map(|_| format!("GPU_PORTION is set only for {FRACTION}, not {MEMORY}"));
+    let queue =
+        pod["metadata"]["labels"].get(QUEUE).map(|_| no_equivalent(QUEUE, "use Kueue or a ResourceQuota"));
+    let has_no_portion =
+        annotation(pod, MEMORY).map(|_| format!("GPU_PORTION is set only for {FRACTION}, not {MEMORY}"));
     queue.into_iter().chain(has_no_portion).collect()
 }

@@ -82,11 +82,13 @@ pub fn translate(pod: &mut Value, rules: &Rules, namespace: &Namespace) -> Resul
     kai::set_portion(pod);
     if rules.mode_for(pod) == Mode::Dra {
         let exclusive = wishes.iter().any(|wish| wish.is_exclusive).then_some((keys::EXCLUSIVE, "true"));
-        for (key, value) in exclusive.into_iter().chain(hami::placement(pod).map(|it| (keys::PLACEMENT, it))) {
+        for (key, value) in exclusive.into_iter().chain(hami::placement(pod).map(|it| (keys::PLACEMENT, it)))
+        {
             map_at(pod, &["metadata", "annotations"]).entry(key).or_insert(value.into());
         }
     } else if wishes.iter().any(|wish| wish.is_exclusive) || hami::placement(pod).is_some() {
-        warnings.push("attach mode cannot choose a card or keep others off it, as HAMi did for this pod".into());
+        warnings
+            .push("attach mode cannot choose a card or keep others off it, as HAMi did for this pod".into());
     }
     let scheduler = string(&pod["spec"]["schedulerName"]);
     if options.retired_schedulers.iter().any(|retired| retired == scheduler) {
@@ -145,11 +147,18 @@ fn number(container: &Value, key: &str) -> Result<Option<u64>, Refusal> {
 fn memory(container: &Value, mib_key: &str, factor: u64, percent_key: &str) -> Result<Memory, Refusal> {
     let invalid = |key| move |source| Refusal::Value { field: resource::field(container, key), source };
     match (number(container, mib_key)?, number(container, percent_key)?) {
-        (Some(units @ 1..), _) => Memory::spread(Bytes::from_mib(units.saturating_mul(factor)), 1).map_err(|_| {
-            let text = pod::resource(container, mib_key).unwrap_or_default();
-            let meant = Bytes(units).mib().clamp(1, 1 << 20) / factor.max(1);
-            Refusal::spelling(resource::field(container, mib_key), &text, "is too much for a count of MiB", meant)
-        }),
+        (Some(units @ 1..), _) => {
+            Memory::spread(Bytes::from_mib(units.saturating_mul(factor)), 1).map_err(|_| {
+                let text = pod::resource(container, mib_key).unwrap_or_default();
+                let meant = Bytes(units).mib().clamp(1, 1 << 20) / factor.max(1);
+                Refusal::spelling(
+                    resource::field(container, mib_key),
+                    &text,
+                    "is too much for a count of MiB",
+                    meant,
+                )
+            })
+        }
         (_, Some(percent @ 1..)) => format!("{percent}%").parse().map_err(invalid(percent_key)),
         _ => Ok(Memory::Part(aliquot_share::Percent::ALL)),
     }

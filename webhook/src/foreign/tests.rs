@@ -17,12 +17,21 @@ fn meaning(world: &World, annotations: Value, limits: Value) -> String {
 fn resources_mean_what_they_mean_to_hami_and_volcano() {
     for (limits, expected) in [
         (json!({ "nvidia.com/gpu": "1" }), "100% 100% x1 alone"),
-        (json!({ "nvidia.com/gpu": "2", "nvidia.com/gpumem": "3k", "nvidia.com/gpucores": "30" }), "3000Mi 30% low x2"),
+        (
+            json!({ "nvidia.com/gpu": "2", "nvidia.com/gpumem": "3k", "nvidia.com/gpucores": "30" }),
+            "3000Mi 30% low x2",
+        ),
         (json!({ "nvidia.com/gpumem": "4Ki", "nvidia.com/gpumem-percentage": "10" }), "4Gi - low x1"),
-        (json!({ "nvidia.com/gpumem": "0", "nvidia.com/gpumem-percentage": "50", "nvidia.com/priority": "0" }), "50% - high x1"),
+        (
+            json!({ "nvidia.com/gpumem": "0", "nvidia.com/gpumem-percentage": "50", "nvidia.com/priority": "0" }),
+            "50% - high x1",
+        ),
         (json!({ "nvidia.com/gpumem": "1000", "nvidia.com/gpucores": "150" }), "1000Mi 100% x1 alone"),
         (json!({ "nvidia.com/gpucores": "0" }), "100% - low x1"),
-        (json!({ "volcano.sh/vgpu-number": "2", "volcano.sh/vgpu-memory": "3000", "volcano.sh/vgpu-cores": "50" }), "3000Mi 50% x2"),
+        (
+            json!({ "volcano.sh/vgpu-number": "2", "volcano.sh/vgpu-memory": "3000", "volcano.sh/vgpu-cores": "50" }),
+            "3000Mi 50% x2",
+        ),
         (json!({ "volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory-percentage": "25" }), "25% - x1"),
     ] {
         assert_eq!(meaning(&World::new(FLAGS), json!({}), limits), format!("trainer {expected}"));
@@ -36,7 +45,10 @@ fn resources_mean_what_they_mean_to_hami_and_volcano() {
 #[test]
 fn annotations_mean_what_they_mean_to_kai() {
     let world = World::new(FLAGS);
-    assert_eq!(meaning(&world, json!({ "gpu-memory": "2000", "gpu-fraction-num-devices": "2" }), json!({})), "trainer 2000Mi - x2");
+    assert_eq!(
+        meaning(&world, json!({ "gpu-memory": "2000", "gpu-fraction-num-devices": "2" }), json!({})),
+        "trainer 2000Mi - x2"
+    );
 
     let mut pod = annotated(json!({ "gpu-fraction": "0.29", "gpu-fraction-container-name": "server" }));
     pod["spec"]["schedulerName"] = "kai-scheduler".into();
@@ -78,7 +90,10 @@ fn a_pod_is_left_alone_without_the_switch_or_with_hamis_label() {
     let mut pod = with_limits(json!({}), json!({ "nvidia.com/gpu": "1", "nvidia.com/gpumem": "1000" }));
     assert_eq!(World::new("--mode=dra").admit(pod.clone()).unwrap().pod, pod);
     let ignoring = json!({ "hami.io/webhook": "ignore" });
-    assert_eq!(World::new(FLAGS).in_namespace(json!({}), ignoring.clone()).admit(pod.clone()).unwrap().pod, pod);
+    assert_eq!(
+        World::new(FLAGS).in_namespace(json!({}), ignoring.clone()).admit(pod.clone()).unwrap().pod,
+        pod
+    );
     pod["metadata"]["labels"] = ignoring;
     assert_eq!(World::new(FLAGS).admit(pod.clone()).unwrap().pod, pod);
 }

@@ -31,5 +31,7 @@ pub(super) fn wish(container: &Value, memory_factor: u64) -> Result<Option<Wish>
 
 pub(super) fn warnings(pod: &Value) -> Vec<String> {
     let mode = pod::text(&pod["metadata"]["annotations"][MODE]).filter(|mode| mode != "hami-core");
-    Vec::from_iter(mode.map(|mode| no_equivalent(format_args!("{MODE}: {mode:.40}"), "it gets a share of a whole card")))
+    Vec::from_iter(
+        mode.map(|mode| no_equivalent(format_args!("{MODE}: {mode:.40}"), "it gets a share of a whole card")),
+    )
 }

@@ -33,7 +33,10 @@ pub fn unforeseeable(pod: &Value) -> Option<&'static str> {
         (!items(&spec["affinity"]["podAffinity"][REQUIRED]).is_empty(), "a required pod affinity"),
         (aversions(pod).iter().any(|term| term["topologyKey"] != HOST), "an anti-affinity wider than a node"),
         (items(&spec["topologySpreadConstraints"]).iter().any(is_binding), "a binding spread constraint"),
-        (items(&spec["resourceClaims"]).iter().any(|claim| name_of(claim) != POD_CLAIM), "other resource claims"),
+        (
+            items(&spec["resourceClaims"]).iter().any(|claim| name_of(claim) != POD_CLAIM),
+            "other resource claims",
+        ),
     ]
     .into_iter()
     .find_map(|(has, what)| has.then_some(what))
@@ -44,16 +47,20 @@ impl Place {
     pub fn test_for<'a>(&'a self, pod: &'a Value) -> impl Fn(&[&Occupant]) -> bool + 'a {
         let is_barrier = |taint: &&Value| taint["effect"] != "PreferNoSchedule";
         let mut barriers = items(&self.node["spec"]["taints"]).iter().filter(is_barrier);
-        let is_open = self.node["spec"]["unschedulable"] != true && barriers.all(|taint| tolerates(pod, taint));
+        let is_open =
+            self.node["spec"]["unschedulable"] != true && barriers.all(|taint| tolerates(pod, taint));
         let staying = self.pods.iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null());
-        let others = Vec::from_iter(staying.map(|it| (string(&it["metadata"]["uid"]), requests(it), clash(pod, it))));
+        let others =
+            Vec::from_iter(staying.map(|it| (string(&it["metadata"]["uid"]), requests(it), clash(pod, it))));
         let needs = requests(pod);
 
         move |victims| {
             let left = || others.iter().filter(|(uid, ..)| victims.iter().all(|victim| victim.uid != *uid));
             let has_room = |(&name, &needed): (&&str, &f64)| {
                 let taken: f64 = left().filter_map(|(_, requests, _)| requests.get(name)).sum();
-                needed == 0.0 || taken + needed <= quantity(&self.node["status"]["allocatable"][name]).unwrap_or(0.0) + 1e-6
+                needed == 0.0
+                    || taken + needed
+                        <= quantity(&self.node["status"]["allocatable"][name]).unwrap_or(0.0) + 1e-6
             };
             is_open && !left().any(|&(.., clashes)| clashes) && needs.iter().all(has_room)
         }
@@ -62,11 +69,17 @@ impl Place {
     /// A PodDisruptionBudget as it bears on the pods here.
     pub fn budget(&self, budget: &Value) -> Budget {
         let covers = |pod: &&Value| {
-            pod["metadata"]["namespace"] == budget["metadata"]["namespace"] && selects(&budget["spec"]["selector"], pod)
+            pod["metadata"]["namespace"] == budget["metadata"]["namespace"]
+                && selects(&budget["spec"]["selector"], pod)
         };
         Budget {
             allowed: budget["status"]["disruptionsAllowed"].as_u64().unwrap_or(0) as usize,
-            members: self.pods.iter().filter(covers).map(|pod| string(&pod["metadata"]["uid"]).into()).collect(),
+            members: self
+                .pods
+                .iter()
+                .filter(covers)
+                .map(|pod| string(&pod["metadata"]["uid"]).into())
+                .collect(),
         }
     }
 }
@@ -83,7 +96,8 @@ fn tolerates(pod: &Value, taint: &Value) -> bool {
 fn requests(pod: &Value) -> BTreeMap<&str, f64> {
     let spec = &pod["spec"];
     let containers = || CONTAINER_LISTS.into_iter().flat_map(|list| items(&spec[list]));
-    let amounts = containers().chain([spec]).map(|it| &it["resources"]["requests"]).chain([&spec["overhead"]]);
+    let amounts =
+        containers().chain([spec]).map(|it| &it["resources"]["requests"]).chain([&spec["overhead"]]);
     let total = |name| {
         let (mut lasting, mut peak) = (0.0, 0.0_f64);
         for container in containers() {
@@ -124,7 +138,9 @@ fn selects(selector: &Value, pod: &Value) -> bool {
     let labels = &pod["metadata"]["labels"];
     selector.is_object()
         && entries(&selector["matchLabels"]).all(|(key, value)| labels[key] == *value)
-        && items(&selector["matchExpressions"]).iter().all(|it| node::holds(it, labels[string(&it["key"])].as_str()))
+        && items(&selector["matchExpressions"])
+            .iter()
+            .all(|it| node::holds(it, labels[string(&it["key"])].as_str()))
 }
 
 #[cfg(test)]
@@ -148,13 +164,20 @@ mod tests {
 
     #[test]
     fn a_pod_needs_the_nodes_other_resources_too() {
-        assert_eq!(["1500m", "3", "3001m"].map(|cpu| fits(&pod("p", cpu), json!({}))), [[true; 2], [false, true], [false; 2]]);
+        assert_eq!(
+            ["1500m", "3", "3001m"].map(|cpu| fits(&pod("p", cpu), json!({}))),
+            [[true; 2], [false, true], [false; 2]]
+        );
     }
 
     #[test]
     fn taints_cordons_and_aversions_keep_a_pod_out() {
-        let (mut pod, tainted) = (pod("p", "1"), json!({ "taints": [{ "key": "gpu", "effect": "NoSchedule" }] }));
-        assert_eq!([fits(&pod, tainted.clone()), fits(&pod, json!({ "unschedulable": true }))], [[false; 2]; 2]);
+        let (mut pod, tainted) =
+            (pod("p", "1"), json!({ "taints": [{ "key": "gpu", "effect": "NoSchedule" }] }));
+        assert_eq!(
+            [fits(&pod, tainted.clone()), fits(&pod, json!({ "unschedulable": true }))],
+            [[false; 2]; 2]
+        );
         pod["spec"]["tolerations"] = json!([{ "key": "gpu", "operator": "Exists" }]);
         assert_eq!(fits(&pod, tainted), [true; 2]);
 

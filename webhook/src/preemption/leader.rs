@@ -50,7 +50,8 @@ impl Lease {
 
     async fn take(&mut self) -> kube::Result<bool> {
         let lease = api::to_json(self.leases.get(&self.name).await?);
-        let (version, holder) = (string(&lease["metadata"]["resourceVersion"]), string(&lease["spec"]["holderIdentity"]));
+        let (version, holder) =
+            (string(&lease["metadata"]["resourceVersion"]), string(&lease["spec"]["holderIdentity"]));
         if self.seen.0 != version {
             self.seen = (version.to_owned(), Instant::now());
         }

@@ -83,8 +83,12 @@ pub fn start(cluster: &Cluster, reads_hami: bool) {
         loop {
             tokio::time::sleep(PERIOD).await;
             let round = async {
-                let Some(term) = lease.hold().await.context("cannot take part in the election")? else { return Ok(()) };
-                tokio::time::timeout(term, preemptor.help_one_pod()).await.context("preemption took too long")?
+                let Some(term) = lease.hold().await.context("cannot take part in the election")? else {
+                    return Ok(());
+                };
+                tokio::time::timeout(term, preemptor.help_one_pod())
+                    .await
+                    .context("preemption took too long")?
             };
             complaint.about(round.await);
         }
@@ -93,7 +97,8 @@ pub fn start(cluster: &Cluster, reads_hami: bool) {
 
 fn sharer(pod: Value) -> Option<Sharer> {
     let is_unschedulable = |it: &Value| it["type"] == "PodScheduled" && it["reason"] == "Unschedulable";
-    let is_waiting = pod["spec"]["nodeName"].is_null() && items(&pod["status"]["conditions"]).iter().any(is_unschedulable);
+    let is_waiting =
+        pod["spec"]["nodeName"].is_null() && items(&pod["status"]["conditions"]).iter().any(is_unschedulable);
     (!["Succeeded", "Failed"].contains(&string(&pod["status"]["phase"]))).then(|| Sharer {
         uid: string(&pod["metadata"]["uid"]).to_owned(),
         priority: pod::priority(&pod),
@@ -106,7 +111,8 @@ fn sharer(pod: Value) -> Option<Sharer> {
 }
 
 fn allocation(claim: &Value) -> Option<Allocation> {
-    let rooms = Vec::from_iter(Room::allocated(claim).map(|(it, room)| (string(&it["device"]).to_owned(), room)));
+    let rooms =
+        Vec::from_iter(Room::allocated(claim).map(|(it, room)| (string(&it["device"]).to_owned(), room)));
     let node = claim.pointer("/status/allocation/nodeSelector/nodeSelectorTerms/0/matchFields/0/values/0")?;
     let pod_uid = string(&claim["status"]["reservedFor"][0]["uid"]).to_owned();
     (!rooms.is_empty()).then(|| Allocation { node: string(node).to_owned(), pod_uid, rooms })
@@ -136,9 +142,12 @@ impl Preemptor {
                 continue;
             }
 
-            let told = self.resting.insert(uid.to_owned(), (Instant::now(), String::new())).map(|(_, told)| told);
+            let told =
+                self.resting.insert(uid.to_owned(), (Instant::now(), String::new())).map(|(_, told)| told);
             match self.decide(&pod, wanted, &nodes, occupants).await? {
-                Ok((node, plan)) if !plan.victims.is_empty() => return self.carry_out(&pod, node, plan).await,
+                Ok((node, plan)) if !plan.victims.is_empty() => {
+                    return self.carry_out(&pod, node, plan).await;
+                }
                 Ok(_) => {}
                 Err(reason) => {
                     let message = format!("no pod is evicted for this one: {reason}");
@@ -156,7 +165,9 @@ impl Preemptor {
     fn waiting_pods(&self) -> Vec<Arc<Value>> {
         let pods = self.pods.read();
         let lowest = pods.values().map(|pod| pod.priority).min();
-        let may_preempt = |it: &&Sharer| !it.is_terminating && !it.is_kueues && it.hold.is_none() && Some(it.priority) > lowest;
+        let may_preempt = |it: &&Sharer| {
+            !it.is_terminating && !it.is_kueues && it.hold.is_none() && Some(it.priority) > lowest
+        };
         let mut waiting = Vec::from_iter(pods.values().filter(may_preempt));
         waiting.sort_by_key(|pod| (-pod.priority, &pod.created));
         let whole = waiting.into_iter().filter_map(|pod| pod.unschedulable.clone());
@@ -169,7 +180,8 @@ impl Preemptor {
         let by_uid: HashMap<_, _> = pods.iter().map(|(key, pod)| (&pod.uid, (key, pod))).collect();
         let mut occupants = HashMap::<_, Vec<_>>::new();
         for Allocation { node, pod_uid, rooms } in claims.values() {
-            if let Some(((namespace, name), pod)) = by_uid.get(pod_uid).filter(|(_, pod)| !pod.is_terminating) {
+            if let Some(((namespace, name), pod)) = by_uid.get(pod_uid).filter(|(_, pod)| !pod.is_terminating)
+            {
                 occupants.entry(node.clone()).or_default().push(Occupant {
                     namespace: namespace.clone(),
                     name: name.clone(),
@@ -184,9 +196,15 @@ impl Preemptor {
     }
 
     /// The nodes where evictions could free the cards, the cheapest first.
-    fn promising_nodes(&self, pod: &Value, wanted: Wanted, occupants: &HashMap<String, Vec<Occupant>>) -> Vec<Node> {
+    fn promising_nodes(
+        &self,
+        pod: &Value,
+        wanted: Wanted,
+        occupants: &HashMap<String, Vec<Occupant>>,
+    ) -> Vec<Node> {
         let pods = self.pods.read();
-        let is_victim_leaving = |hold: &Hold| pods.values().any(|it| it.is_terminating && it.hold.as_ref() == Some(hold));
+        let is_victim_leaving =
+            |hold: &Hold| pods.values().any(|it| it.is_terminating && it.hold.as_ref() == Some(hold));
         let is_recent = |uid| self.resting.get(uid).is_some_and(|(since, _)| since.elapsed() < REST);
         let waiting = pods.values().filter(|it| it.unschedulable.is_some()).filter_map(|it| it.hold.as_ref());
         let held = Vec::from_iter(waiting.filter(|hold| is_victim_leaving(hold) || is_recent(&hold.for_pod)));
@@ -194,9 +212,13 @@ impl Preemptor {
         let mut nodes = Vec::new();
         for node in self.nodes.read().values().filter(|node| node.is_selected_by(pod)) {
             let mut node = node.clone();
-            node.cards.retain(|card| !held.iter().any(|hold| hold.node == node.name && hold.cards.contains(&card.uuid)));
+            node.cards.retain(|card| {
+                !held.iter().any(|hold| hold.node == node.name && hold.cards.contains(&card.uuid))
+            });
             let here = occupants.get(&node.name).map_or(&[][..], Vec::as_slice);
-            nodes.extend(victims::plan(wanted, &node.cards, here, &[], |_| true).map(|plan| (plan.cost(), node)));
+            nodes.extend(
+                victims::plan(wanted, &node.cards, here, &[], |_| true).map(|plan| (plan.cost(), node)),
+            );
         }
         nodes.sort_by(|a, b| a.0.cmp(&b.0));
         // Where the cards alone would do, something else keeps the pod out. Those nodes must not crowd out the rest.
@@ -215,10 +237,13 @@ impl Preemptor {
     ) -> Result<Result<(&'a Node, Plan<'a>), String>> {
         let volumes = match (fit::unforeseeable(pod), self.volume_affinities(pod).await?) {
             (Some(what), _) => return Ok(Err(format!("it has {what}, so it might still not run"))),
-            (_, None) => return Ok(Err("it has a volume that is not bound, so it might still not run".into())),
+            (_, None) => {
+                return Ok(Err("it has a volume that is not bound, so it might still not run".into()));
+            }
             (None, Some(volumes)) => volumes,
         };
-        let (mut best, mut reason) = (None::<(&Node, Plan)>, "it could not run on any node that has pods of lower priority");
+        let (mut best, mut reason) =
+            (None::<(&Node, Plan)>, "it could not run on any node that has pods of lower priority");
         let mut known_budgets = BTreeMap::new();
         for node in nodes.iter().filter(|node| volumes.iter().all(|selector| node.meets(selector))) {
             let here = occupants.get(&node.name).map_or(&[][..], Vec::as_slice);
@@ -239,8 +264,12 @@ impl Preemptor {
             let fits = place.test_for(pod);
             let plan = |budgets| victims::plan(wanted, &node.cards, here, budgets, &fits);
             match plan(&budgets) {
-                Some(plan) if best.as_ref().is_none_or(|(_, best)| plan.cost() < best.cost()) => best = Some((node, plan)),
-                None if plan(&[]).is_some() => reason = "disruption budgets protect the pods of lower priority",
+                Some(plan) if best.as_ref().is_none_or(|(_, best)| plan.cost() < best.cost()) => {
+                    best = Some((node, plan))
+                }
+                None if plan(&[]).is_some() => {
+                    reason = "disruption budgets protect the pods of lower priority"
+                }
                 _ => {}
             }
         }
@@ -248,10 +277,15 @@ impl Preemptor {
     }
 
     async fn place(&self, name: &str) -> Result<Option<Place>> {
-        let Some(node) = api::get(&api::of::<core::Node>(&self.client, None), name).await? else { return Ok(None) };
+        let Some(node) = api::get(&api::of::<core::Node>(&self.client, None), name).await? else {
+            return Ok(None);
+        };
         let here = format!("spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed");
         let (mut pods, selection) = (Vec::new(), ListParams::default().fields(&here));
-        api::list(&api::of::<core::Pod>(&self.client, None), selection, |it| pods.push(fit::without_bulk(it))).await?;
+        api::list(&api::of::<core::Pod>(&self.client, None), selection, |it| {
+            pods.push(fit::without_bulk(it))
+        })
+        .await?;
         Ok(Some(Place { node, pods }))
     }
 
@@ -260,8 +294,11 @@ impl Preemptor {
         let claims = api::of::<core::PersistentVolumeClaim>(&self.client, subject(pod).namespace);
         let mut selectors = Vec::new();
         for volume in items(&pod["spec"]["volumes"]) {
-            let generated = volume.get("ephemeral").map(|_| format!("{}-{}", pod::name(pod), pod::name_of(volume)));
-            let Some(name) = pod::text(&volume["persistentVolumeClaim"]["claimName"]).or(generated) else { continue };
+            let generated =
+                volume.get("ephemeral").map(|_| format!("{}-{}", pod::name(pod), pod::name_of(volume)));
+            let Some(name) = pod::text(&volume["persistentVolumeClaim"]["claimName"]).or(generated) else {
+                continue;
+            };
             let claim = api::get(&claims, &name).await?.unwrap_or_default();
             let Some(bound) = claim["spec"]["volumeName"].as_str() else { return Ok(None) };
             let bound = api::get(&api::of::<core::PersistentVolume>(&self.client, None), bound).await?;
@@ -274,26 +311,34 @@ impl Preemptor {
         let (winner, priority) = (subject(pod), pod::priority(pod));
         let victims = Vec::from_iter(plan.victims.iter().map(|it| it.subject()));
         for victim in &victims {
-            api::evict(&self.client, victim, true).await.with_context(|| format!("{victim} could not be evicted"))?;
+            api::evict(&self.client, victim, true)
+                .await
+                .with_context(|| format!("{victim} could not be evicted"))?;
         }
-        let hold = Hold { for_pod: winner.uid.into(), priority, node: node.name.clone(), cards: plan.cards.clone() };
+        let hold =
+            Hold { for_pod: winner.uid.into(), priority, node: node.name.clone(), cards: plan.cards.clone() };
         // The mark outlasts this replica, so that none evicts for this pod again. It fails if the pod has
         // changed, so also if the scheduler has placed it meanwhile.
         let unchanged = json!({ "resourceVersion": pod["metadata"]["resourceVersion"] });
         self.mark(&winner, unchanged, Some(&hold)).await?;
 
-        let (mut evicted, place) = (Vec::new(), format!("card {} of node {}", plan.cards.join(", "), node.name));
+        let (mut evicted, place) =
+            (Vec::new(), format!("card {} of node {}", plan.cards.join(", "), node.name));
         let outcome = async {
             for victim in &victims {
                 self.mark(victim, json!({ "uid": victim.uid }), Some(&hold)).await?;
             }
             tokio::time::sleep(HOLD_DELAY).await;
-            let is_waiting = |it: &Sharer| it.uid == winner.uid && it.unschedulable.is_some() && !it.is_terminating;
+            let is_waiting =
+                |it: &Sharer| it.uid == winner.uid && it.unschedulable.is_some() && !it.is_terminating;
             let is_still_waiting = self.pods.read().values().any(is_waiting);
             for victim in victims.iter().filter(|_| is_still_waiting) {
-                api::evict(&self.client, victim, false).await.with_context(|| format!("cannot evict {victim}"))?;
+                api::evict(&self.client, victim, false)
+                    .await
+                    .with_context(|| format!("cannot evict {victim}"))?;
                 evicted.push(victim.to_string());
-                let message = format!("evicted to make room on {place} for {winner}, which has priority {priority}");
+                let message =
+                    format!("evicted to make room on {place} for {winner}, which has priority {priority}");
                 api::warn(&self.client, victim.clone(), "Preempted", &message).await;
             }
             anyhow::Ok(())
@@ -311,7 +356,8 @@ impl Preemptor {
     /// Through the status, which the webhook is not asked about, and which users cannot write.
     async fn mark(&self, pod: &Subject<'_>, mut metadata: Value, hold: Option<&Hold>) -> Result<()> {
         metadata["annotations"] = json!({ HOLD: hold.map(|hold| json!(hold).to_string()) });
-        let (pods, change) = (api::of::<core::Pod>(&self.client, pod.namespace), json!({ "metadata": metadata }));
+        let (pods, change) =
+            (api::of::<core::Pod>(&self.client, pod.namespace), json!({ "metadata": metadata }));
         let outcome = pods.patch_status(pod.name, &PatchParams::default(), &Patch::Merge(change)).await;
         outcome.map(drop).with_context(|| format!("cannot mark {pod}"))
     }

@@ -91,12 +91,15 @@ pub fn plan<'a>(
     for slot in 0..wanted.booking.slots() {
         let is_last = slot + 1 == wanted.booking.slots();
         let on_card = |card: &Card| {
-            let needed = Some(wanted.booking.room_on(slot, card)).filter(|&needed| card.could_hold(needed))?;
+            let needed =
+                Some(wanted.booking.room_on(slot, card)).filter(|&needed| card.could_hold(needed))?;
             let is_enough = |victims: &[&Occupant]| !is_last || fits(victims);
-            let victims = cheapest(card, needed, wanted.priority, occupants, &plan.victims, is_enough, budgets)?;
+            let victims =
+                cheapest(card, needed, wanted.priority, occupants, &plan.victims, is_enough, budgets)?;
             Some((victims, card.uuid.clone()))
         };
-        let candidates = cards.iter().filter(|card| wanted.choice.allows(card) && !plan.cards.contains(&card.uuid));
+        let candidates =
+            cards.iter().filter(|card| wanted.choice.allows(card) && !plan.cards.contains(&card.uuid));
         let (victims, card) = candidates.filter_map(on_card).min_by_key(|(victims, _)| Cost::of(victims))?;
         plan.victims = victims;
         plan.cards.push(card);
@@ -134,12 +137,18 @@ fn cheapest<'a>(
         let room = it.room_on(&device);
         room.memory_mib * 100 / card.room.memory_mib.max(1) + room.cores
     };
-    let candidates = Vec::from_iter(occupants.iter().filter(is_candidate).sorted_by_key(|it| Reverse(size(it))));
+    let candidates =
+        Vec::from_iter(occupants.iter().filter(is_candidate).sorted_by_key(|it| Reverse(size(it))));
     BTreeSet::from_iter(candidates.iter().map(|it| it.priority)).into_iter().find_map(|ceiling| {
         let pool = Vec::from_iter(candidates.iter().copied().filter(|it| it.priority <= ceiling));
         let sizes = (1..=pool.len()).filter(|_| is_enough(&[chosen, &pool].concat()));
         sizes.into_iter().find_map(|count| {
-            let sets = pool.iter().copied().combinations(count).take(MOST_SETS_TRIED).map(|set| [chosen, &set].concat());
+            let sets = pool
+                .iter()
+                .copied()
+                .combinations(count)
+                .take(MOST_SETS_TRIED)
+                .map(|set| [chosen, &set].concat());
             sets.filter(|set| is_allowed(set, budgets) && is_enough(set)).min_by_key(|set| Cost::of(set))
         })
     })
@@ -160,9 +169,19 @@ mod tests {
     use super::*;
 
     /// Each occupant is its name, its card, its GiB and its priority. The cards `a` and `b` have 16 GiB.
-    fn evicted(memory: &str, cards: u64, occupants: &[(&str, &str, u64, i64)], budgets: &[Budget]) -> Option<String> {
+    fn evicted(
+        memory: &str,
+        cards: u64,
+        occupants: &[(&str, &str, u64, i64)],
+        budgets: &[Budget],
+    ) -> Option<String> {
         let room = |gib: u64, cores, seats| Room { memory_mib: gib << 10, cores, seats };
-        let node = ["a", "b"].map(|it| Card { uuid: it.into(), usable_mib: 16 << 10, room: room(16, 100, 9), ..Card::default() });
+        let node = ["a", "b"].map(|it| Card {
+            uuid: it.into(),
+            usable_mib: 16 << 10,
+            room: room(16, 100, 9),
+            ..Card::default()
+        });
         let occupants = Vec::from_iter(occupants.iter().map(|&(name, card, gib, priority)| Occupant {
             uid: name.into(),
             priority: (name != "kueue").then_some(priority),
@@ -170,7 +189,8 @@ mod tests {
             ..Occupant::default()
         }));
         let share = Share { memory: memory.parse().ok(), ..Share::default() };
-        let booking = Booking::new(vec![Tenant { container: "c".into(), stage: Stage::Lasting, share, cards }], false);
+        let booking =
+            Booking::new(vec![Tenant { container: "c".into(), stage: Stage::Lasting, share, cards }], false);
         let wanted = Wanted { booking: &booking, choice: &Choice::default(), priority: 10 };
         let plan = plan(wanted, &node, &occupants, budgets, |_| true)?;
         Some(plan.victims.iter().map(|it| &it.uid).sorted().join(" "))
@@ -178,7 +198,8 @@ mod tests {
 
     #[test]
     fn the_cheapest_set_on_one_card_goes() {
-        let full = [("p", "a", 4, 0), ("q", "a", 4, 0), ("r", "a", 8, 5), ("s", "b", 6, 0), ("t", "b", 10, 0)];
+        let full =
+            [("p", "a", 4, 0), ("q", "a", 4, 0), ("r", "a", 8, 5), ("s", "b", 6, 0), ("t", "b", 10, 0)];
         assert_eq!(evicted("4Gi", 1, &full, &[]).unwrap(), "p");
         assert_eq!(evicted("8Gi", 1, &full, &[]).unwrap(), "t");
         assert_eq!(evicted("8Gi", 1, &[&full[..3], &[("u", "b", 16, 10)]].concat(), &[]).unwrap(), "p q");
@@ -189,14 +210,20 @@ mod tests {
 
     #[test]
     fn nobody_goes_in_vain() {
-        assert_eq!(evicted("12Gi", 1, &[("p", "a", 8, 0), ("q", "a", 8, 10), ("kueue", "b", 16, 0)], &[]), None);
+        assert_eq!(
+            evicted("12Gi", 1, &[("p", "a", 8, 0), ("q", "a", 8, 10), ("kueue", "b", 16, 0)], &[]),
+            None
+        );
         assert_eq!(evicted("17Gi", 1, &[("p", "a", 8, 0)], &[]), None);
     }
 
     #[test]
     fn budgets_are_kept_also_by_victims_together() {
         let full = [("p", "a", 8, 0), ("q", "a", 8, 0), ("r", "b", 16, 5)];
-        let budget = |allowed, members: &[&str]| Budget { allowed, members: members.iter().map(|&it| it.into()).collect() };
+        let budget = |allowed, members: &[&str]| Budget {
+            allowed,
+            members: members.iter().map(|&it| it.into()).collect(),
+        };
         assert_eq!(evicted("16Gi", 1, &full, &[budget(2, &["p", "q"])]).unwrap(), "p q");
         assert_eq!(evicted("16Gi", 1, &full, &[budget(1, &["p", "q"])]).unwrap(), "r");
         assert_eq!(evicted("16Gi", 1, &full, &[budget(1, &["p", "q", "r"]), budget(1, &["r"])]), None);

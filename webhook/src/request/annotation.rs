@@ -62,10 +62,10 @@ impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
     }
 
     pub fn absent() -> Self {
- Self::ByContainer(Vec::new())
-}
+        Self::ByContainer(Vec::new())
+    }
 
-pub fn is_for_all(&self) -> bool {
+    pub fn is_for_all(&self) -> bool {
         matches!(self, Self::ForAll(_))
     }
 

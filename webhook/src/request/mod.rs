@@ -24,7 +24,12 @@ pub struct Request {
 }
 
 /// `earlier` are the containers that had a share when the pod was here before.
-pub fn read(pod: &Value, rules: &Rules, namespace: &Namespace, earlier: &[String]) -> Result<Request, Refusal> {
+pub fn read(
+    pod: &Value,
+    rules: &Rules,
+    namespace: &Namespace,
+    earlier: &[String],
+) -> Result<Request, Refusal> {
     let card_resource = &rules.card_resource;
     let mut warnings = keys::check(pod)?;
     let memory = Annotation::<Memory>::read(pod, keys::MEMORY)?;
@@ -82,7 +87,11 @@ pub fn read(pod: &Value, rules: &Rules, namespace: &Namespace, earlier: &[String
     Ok(Request { tenants: sharers.into_iter().map(tenant).collect::<Result<_, _>>()?, warnings })
 }
 
-fn unmet_in_attach_mode(pod: &Value, burst: &Annotation<Switch>, priority: &Annotation<Priority>) -> Vec<String> {
+fn unmet_in_attach_mode(
+    pod: &Value,
+    burst: &Annotation<Switch>,
+    priority: &Annotation<Priority>,
+) -> Vec<String> {
     let names = || pod::containers(pod).map(name_of);
     let unmet = [
         (
@@ -103,7 +112,11 @@ fn unmet_in_attach_mode(pod: &Value, burst: &Annotation<Switch>, priority: &Anno
 
 /// A container's share and its number of cards. An annotation is for each card, and a resource is the
 /// total over them.
-fn combine(container: &Value, annotated: Share, card_resource: Option<&str>) -> Result<(Share, u64), Refusal> {
+fn combine(
+    container: &Value,
+    annotated: Share,
+    card_resource: Option<&str>,
+) -> Result<(Share, u64), Refusal> {
     let disagreement = |first: String, key: &str| Refusal::Disagreement {
         container: name_of(container).to_owned(),
         first,

@@ -42,7 +42,8 @@ impl Namespace {
 
     /// Refuses settings that cannot be used, and gives warnings for those that may surprise.
     pub fn check(&self) -> Result<Vec<String>, Refusal> {
-        if let Some((key, _)) = self.annotations.iter().find(|(key, _)| !ANNOTATIONS.contains(&key.as_str())) {
+        if let Some((key, _)) = self.annotations.iter().find(|(key, _)| !ANNOTATIONS.contains(&key.as_str()))
+        {
             let advice = format!("annotation {:?}", keys::nearest(key, ANNOTATIONS));
             return Err(Refusal::UnknownKey { kind: "namespace annotation", key: key.clone(), advice });
         }
@@ -50,7 +51,8 @@ impl Namespace {
         let too_high = |key: &str, value: String, most: String| {
             Err(Refusal::spelling(self.field(key), &value, "is more than the namespace's maximum", most))
         };
-        if let Some((default, most)) = default.cores.zip(most.cores).filter(|(default, most)| default > most) {
+        if let Some((default, most)) = default.cores.zip(most.cores).filter(|(default, most)| default > most)
+        {
             return too_high(DEFAULT_CORES, default.to_string(), most.to_string());
         }
         let is_over = |&(default, most): &(Memory, Memory)| exceeds(default, most, &[]) == Some(true);
@@ -59,7 +61,9 @@ impl Namespace {
         }
         let is_partial = !self.is_enforced && !self.annotations.is_empty();
         Ok(Vec::from_iter(is_partial.then(|| {
-            format!("pods that ask for a card but no share are held to this only with the label {ENFORCE}=true")
+            format!(
+                "pods that ask for a card but no share are held to this only with the label {ENFORCE}=true"
+            )
         })))
     }
 
@@ -77,7 +81,12 @@ impl Namespace {
     pub fn hold_to_maximum(&self, tenant: &Tenant, cards: &[&Card]) -> Result<(), Refusal> {
         let (container, most) = (tenant.container.clone(), self.maximum()?);
         let over = |asked, most| {
-            Err(Refusal::OverMaximum { container: container.clone(), asked, namespace: self.name.clone(), most })
+            Err(Refusal::OverMaximum {
+                container: container.clone(),
+                asked,
+                namespace: self.name.clone(),
+                most,
+            })
         };
         if let Some((asked, most)) = tenant.share.cores.zip(most.cores).filter(|(asked, most)| asked > most) {
             return over(format!("{asked} of a card's time"), most.to_string());
@@ -86,12 +95,18 @@ impl Namespace {
         match exceeds(asked, most, cards) {
             Some(false) => Ok(()),
             Some(true) => over(format!("{asked} of memory"), most.to_string()),
-            None => Err(Refusal::NoCardKnown { container, asked: format!("{asked} under a maximum of {most}") }),
+            None => {
+                Err(Refusal::NoCardKnown { container, asked: format!("{asked} under a maximum of {most}") })
+            }
         }
     }
 
     fn maximum(&self) -> Result<Share, Refusal> {
-        Ok(Share { memory: self.value(MAX_MEMORY)?, cores: self.value::<Cores>(MAX_CORES)?, ..Share::default() })
+        Ok(Share {
+            memory: self.value(MAX_MEMORY)?,
+            cores: self.value::<Cores>(MAX_CORES)?,
+            ..Share::default()
+        })
     }
 
     fn value<T: FromStr<Err = InvalidValue>>(&self, key: &str) -> Result<Option<T>, Refusal> {

@@ -15,7 +15,8 @@ use crate::{attach, marks};
 /// The pod as it is to be stored, with a new policy for each share that has changed.
 pub fn update(old: &Value, mut new: Value, around: Surroundings) -> Result<Value, Refusal> {
     let (before, after) = (&old["metadata"]["annotations"], new["metadata"]["annotations"].clone());
-    let changed = || entries(before).chain(entries(&after)).map(|it| it.0).filter(|&key| before[key] != after[key]);
+    let changed =
+        || entries(before).chain(entries(&after)).map(|it| it.0).filter(|&key| before[key] != after[key]);
 
     if old["metadata"]["labels"][TEMPLATE_LABEL] != new["metadata"]["labels"][TEMPLATE_LABEL] {
         return Err(Refusal::Forged(format!("the label {TEMPLATE_LABEL}")));
@@ -59,7 +60,11 @@ fn resize(old: &Value, new: &Value, around: Surroundings) -> Result<Value, Refus
     }
     if booking.tenants.is_empty() {
         let asks_for_share = memory.is_for_all() || cores.is_for_all();
-        return if asks_for_share { Err(Refusal::Fixed("whether it has a share".into())) } else { Ok(json!({})) };
+        return if asks_for_share {
+            Err(Refusal::Fixed("whether it has a share".into()))
+        } else {
+            Ok(json!({}))
+        };
     }
 
     let nodes = around.nodes.iter().filter(|node| node.is_selected_by(old));
@@ -80,8 +85,10 @@ fn resize(old: &Value, new: &Value, around: Surroundings) -> Result<Value, Refus
 }
 
 fn hold_to_booking(tenant: &Tenant, share: Share, cards: &[&Card]) -> Result<(), Refusal> {
-    let past = |admitted, asked| Err(Refusal::PastBooking { container: tenant.container.clone(), admitted, asked });
-    if let Some((asked, admitted)) = share.cores.zip(tenant.share.cores).filter(|(asked, most)| asked > most) {
+    let past =
+        |admitted, asked| Err(Refusal::PastBooking { container: tenant.container.clone(), admitted, asked });
+    if let Some((asked, admitted)) = share.cores.zip(tenant.share.cores).filter(|(asked, most)| asked > most)
+    {
         return past(format!("{admitted} of a card's time"), asked.to_string());
     }
     match share.memory.zip(tenant.share.memory) {
@@ -103,7 +110,8 @@ fn booking_from_policies(pod: &Value) -> Booking {
 
 /// The pod with its new ephemeral containers kept from the cards and from aliquot's volumes.
 pub fn add_ephemeral(old: &Value, mut new: Value) -> Result<Value, Refusal> {
-    let is_known = |name: &str| items(&old["spec"]["ephemeralContainers"]).iter().any(|it| name_of(it) == name);
+    let is_known =
+        |name: &str| items(&old["spec"]["ephemeralContainers"]).iter().any(|it| name_of(it) == name);
     if marks::first(old).is_none() || !new["spec"]["ephemeralContainers"].is_array() {
         return Ok(new);
     }

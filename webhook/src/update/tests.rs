@@ -10,7 +10,11 @@ fn running(annotations: Value) -> Value {
 fn annotate(pod: &Value, key: &str, value: impl Into<Value>) -> Result<Value, String> {
     let (mut new, value) = (pod.clone(), value.into());
     let annotations = map_at(&mut new, &["metadata", "annotations"]);
-    if value.is_null() { annotations.remove(key) } else { annotations.insert(key.into(), value) };
+    if value.is_null() {
+        annotations.remove(key)
+    } else {
+        annotations.insert(key.into(), value)
+    };
     let review = |new| World::new("").within(|around| update(pod, new, around)).map_err(|it| it.to_string());
     review(new).inspect(|once| assert_eq!(review(once.clone()).as_ref(), Ok(once)))
 }
@@ -70,5 +74,7 @@ fn an_ephemeral_container_gets_no_card_and_none_of_aliquots_volumes() {
     };
     assert_eq!(debug(json!({ "name": "d" })).unwrap(), "void");
     assert!(debug(json!({ "name": "d", "volumeMounts": [{ "name": "aliquot-library" }] })).is_err());
-    assert!(debug(json!({ "name": "d", "env": [{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "all" }] })).is_err());
+    assert!(
+        debug(json!({ "name": "d", "env": [{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "all" }] })).is_err()
+    );
 }

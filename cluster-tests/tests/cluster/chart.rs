@@ -1,0 +1,72 @@
+//! The chart's values, and what is left when it goes.
+
+use std::process::Command;
+
+use cluster_tests::*;
+use ld_preload_tests::{failure_of, repository, stdout_of, tool};
+use serde_json::json;
+
+fn helm(words: &str) -> Command {
+    let mut command = Command::new(tool("clients/bin/helm"));
+    command.args(words.split(' ')).arg(repository().join("chart"));
+    command
+}
+
+#[test]
+#[ignore = "needs Helm from scripts/install-test-tools"]
+fn a_wrong_value_is_refused_by_name() {
+    stdout_of(&mut helm("lint --strict"));
+    for (flags, part) in [
+        ("--set mode=DRA", "/mode"),
+        ("--set oversubscription.memory=0", "/oversubscription/memory"),
+        ("--set agent.tolerasions=x", "tolerasions"),
+        ("--set paths.kubelet=var/lib", "/paths/kubelet"),
+        ("--set mode=dra --kube-version 1.33.0", "needs Kubernetes 1.34"),
+        ("--kube-version 1.27.0", "1.28"),
+    ] {
+        let (_, message) = failure_of(&mut helm(&format!("template {flags}")));
+        assert!(message.contains(part), "{flags}: {message}");
+    }
+}
+
+#[test]
+#[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
+fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
+    let cluster = Cluster::sharing(&[("A", "16Gi")], json!({}));
+    for mode in ["attach", "dra"] {
+        let words = format!("template --kube-version 1.34.0 --namespace {SYSTEM} --set mode={mode},paths.driverRoot=/run/nvidia/driver");
+        let for_real_cards = stdout_of(&mut helm(&words));
+        assert!(for_real_cards.contains("privileged: true") && for_real_cards.contains("/run/nvidia/driver"));
+        let words = format!("apply --server-side --force-conflicts --dry-run=server --warnings-as-errors --namespace {SYSTEM} --filename -");
+        cluster.plane.kubectl(&words, &for_real_cards).unwrap();
+    }
+
+    let uninstall = || {
+        let mut helm = cluster.helm("uninstall aliquot");
+        let helm = std::thread::spawn(move || helm.output().unwrap().status.success());
+        let pod = wait_for("the check", || {
+            let pod = cluster.system_pods("aliquot-uninstall-check", "", 1).remove(0);
+            if pod["status"]["phase"] == "Pending" { Ok(pod) } else { Err("only the last one is there".into()) }
+        });
+        let check = cluster.start_server(&pod);
+        let has_passed = stdout_of(docker("wait").arg(&check.running.main().0)) == "0\n";
+        let path = format!("/api/v1/namespaces/{SYSTEM}/pods/{}/status", text(&pod["metadata"]["name"]));
+        let status = json!({ "phase": if has_passed { "Succeeded" } else { "Failed" }, "conditions": [] });
+        cluster.plane.call("PATCH", &path, &json!({ "status": status })).unwrap();
+        assert_eq!(helm.join().unwrap(), has_passed);
+        check.running.main().log()
+    };
+    cluster.apply(pod("tenant", json!({ "memory": "1Gi" })));
+    let tenant = cluster.run_pod("tenant");
+    assert!(uninstall().contains("delete them first: team/tenant"));
+    cluster.finish(tenant);
+    assert_eq!(uninstall(), "");
+
+    let mut cluster = cluster;
+    (cluster.webhooks, cluster.agents) = Default::default();
+    wait_until("the templates to go", 0, || crate::guards::templates(&cluster).len());
+    let left = cluster.kubectl("get mutatingwebhookconfigurations,validatingwebhookconfigurations,deviceclasses --output name");
+    assert_eq!(left.unwrap(), "");
+    cluster.apply(pod("afterwards", json!({ "memory": "1Gi" })));
+    cluster.placed("afterwards");
+}

@@ -1,0 +1,157 @@
+//! Metrics through a real Prometheus, live resizing, and the watchdog.
+
+use std::fs;
+use std::process::Command;
+
+use cluster_tests::*;
+use ld_preload_tests::*;
+use serde_json::{Value, json};
+
+/// The value of the first series of a metric that has `label` in it.
+fn metric(cluster: &Cluster, name: &str, label: &str) -> Option<f64> {
+    let all = cluster.agents[0].fetch("/metrics");
+    let line = all.lines().find(|line| line.starts_with(&format!("aliquot_{name}{{")) && line.contains(label))?;
+    line.rsplit(' ').next()?.parse().ok()
+}
+
+pub struct Prometheus {
+    _daemon: Daemon,
+    pub url: String,
+}
+
+impl Prometheus {
+    /// It scrapes the first agent as the ServiceMonitor would, and evaluates the chart's alerts.
+    pub fn start(cluster: &Cluster) -> Self {
+        let ([port], dir) = (free_ports(), cluster.plane.dir());
+        let target = json!({ "targets": [format!("127.0.0.1:{}", cluster.agents[0].port)], "labels": { "namespace": SYSTEM } });
+        let configuration = json!({
+            "global": { "scrape_interval": "500ms", "evaluation_interval": "500ms" },
+            "rule_files": [repository().join("chart/files/alerts.yaml")],
+            "scrape_configs": [{ "job_name": "agent", "honor_labels": true, "static_configs": [target] }],
+        });
+        fs::write(dir.join("prometheus.yml"), configuration.to_string()).unwrap();
+        let mut command = Command::new(tool("prometheus/usr/bin/prometheus"));
+        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", &format!("--web.listen-address=127.0.0.1:{port}")]);
+        Self { _daemon: Daemon::start(command.current_dir(dir), &dir.join("prometheus.log")), url: format!("http://127.0.0.1:{port}") }
+    }
+
+    /// The value of each series in the answer, once there is one.
+    #[track_caller]
+    pub fn query(&self, query: &str) -> Vec<f64> {
+        wait_for(query, || {
+            let response = http().get(format!("{}/api/v1/query", self.url)).query("query", query).call();
+            let body = response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|it| it.to_string())?;
+            let answer: Value = serde_json::from_str(&body).map_err(|_| body.clone())?;
+            assert_eq!(answer["status"], "success", "{query}: {answer}");
+            let values = Vec::from_iter(items(&answer["data"]["result"]).iter().map(|it| text(&it["value"][1]).parse().unwrap()));
+            if values.is_empty() { Err(body) } else { Ok(values) }
+        })
+    }
+}
+
+/// A pod with 2Gi and 20 cores that has run into both.
+fn start_greedy_tenant(cluster: &Cluster) -> (RunningPod, Probe) {
+    cluster.apply(pod("greedy", json!({ "memory": "2Gi", "cores": "20" })));
+    let pod = cluster.run_pod("greedy");
+    let mut probe = Probe::start(&mut pod.main().exec("", "probe")).with_context();
+    probe.ok("kernel");
+    probe.ok(&format!("alloc {}", 1234 * MIB));
+    assert_eq!(probe.status(&format!("alloc {}", 2000 * MIB)), OUT_OF_MEMORY);
+    probe.ok("spin-kernel 2000 0");
+    (pod, probe)
+}
+
+pub fn a_tenant_is_measured_and_resized_while_it_runs(cluster: &Cluster) {
+    let (pod, mut probe) = start_greedy_tenant(cluster);
+    let of_tenant = |name: &str| metric(cluster, &format!("container_{name}"), "pod=\"greedy\"");
+    wait_until("the driver's figure", Some((1536 * MIB) as f64), || of_tenant("driver_memory_bytes"));
+    let figures = ["memory_limit_bytes", "memory_used_bytes", "cores_limit_ratio", "refused_allocations_total", "limit_enforced"];
+    assert_eq!(figures.map(|name| of_tenant(name).unwrap()), [(2048 * MIB) as f64, (1536 * MIB) as f64, 0.2, 1.0, 1.0]);
+    wait_until("the throttling to show", true, || of_tenant("throttled_seconds_total") > Some(1.0));
+    assert!(of_tenant("busy_seconds_total").is_some_and(|busy| busy > 0.0 && Some(busy) < of_tenant("throttled_seconds_total")));
+
+    let mut resize = |memory: &str, mib: u64| {
+        cluster.kubectl(&format!("annotate --overwrite pod greedy aliquot.dev/memory={memory}")).unwrap();
+        cluster.nodes[0].provide_volumes(&cluster.plane, &cluster.pod("greedy"));
+        wait_until("the new cap", mib * MIB, || probe.ok("info")[0]);
+        probe.status(&format!("alloc {}", 100 * MIB))
+    };
+    assert_eq!(resize("1Gi", 1024), OUT_OF_MEMORY);
+    assert_eq!(pod.main().nvidia_smi("gpu=memory.total,memory.free"), "1024, 0\n");
+    assert_eq!(resize("2Gi", 2048), 0);
+    cluster.kubectl("annotate --overwrite pod greedy aliquot.dev/cores=5").unwrap();
+    cluster.nodes[0].provide_volumes(&cluster.plane, &cluster.pod("greedy"));
+    let rig = cluster.cards();
+    let pid = rig.card(0).processes.iter().max_by_key(|it| it.busy_ns).unwrap().pid.unwrap();
+    assert_shares(&rig, &[("greedy", vec![pid], 5.0)]);
+    assert!(!cluster.events("greedy").contains("MiB"), "a cut is no violation: {}", cluster.events("greedy"));
+    drop(probe);
+    cluster.finish(pod);
+}
+
+#[test]
+#[ignore = "needs Docker, and the control plane, Prometheus and nvidia-smi from scripts/install-test-tools"]
+fn operators_see_each_tenant_and_a_cheat_is_evicted() {
+    let cluster = Cluster::sharing(&[("A", "16Gi")], json!({ "watchdog": { "evict": true } }));
+    let prometheus = Prometheus::start(&cluster);
+    a_tenant_is_measured_and_resized_while_it_runs(&cluster);
+    let (_pod, _probe) = start_greedy_tenant(&cluster);
+
+    cluster.apply(pod("cheat", json!({ "memory": "1Gi" })));
+    let cheat = cluster.run_pod("cheat");
+    cluster.kubectl("create poddisruptionbudget guard --selector !none --min-available 2").unwrap();
+    // Its own files are its to ruin, and no one else's figures change.
+    let ledger = cluster.nodes[0].root.join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("cheat")["metadata"]["uid"])));
+    let greedys = cluster.nodes[0].root.join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("greedy")["metadata"]["uid"])));
+    let used = |pod: &str| metric(&cluster, "container_memory_used_bytes", &format!("pod=\"{pod}\""));
+    let ruins: [&dyn Fn(); 3] = [
+        &|| std::os::unix::fs::symlink(&greedys, &ledger).unwrap(),
+        &|| _ = stdout_of(Command::new("mkfifo").arg(&ledger)),
+        &|| fs::write(&ledger, Vec::from_iter((0..300_000).map(|_| fastrand::u8(..)))).unwrap(),
+    ];
+    for ruin in ruins {
+        ruin();
+        assert_eq!([used("cheat"), used("greedy")], [Some(0.0), Some((1536 * MIB) as f64)]);
+        fs::remove_file(&ledger).unwrap();
+    }
+
+    let mut unshimmed = Probe::start(&mut cheat.main().exec("", "unshimmed-probe")).with_context();
+    unshimmed.ok(&format!("alloc {}", 3000 * MIB));
+    wait_for_text("holds 3300 MiB with a share of 1024 MiB", || cluster.events("cheat"));
+    wait_for_text("runs without aliquot's library", || cluster.events("cheat"));
+    assert_eq!(prometheus.query("aliquot_container_limit_enforced{namespace='team', pod='cheat'} == 0"), [0.0]);
+    prometheus.query("ALERTS{alertname='AliquotShareNotEnforced', pod='cheat', kind='memory'}");
+
+    let mut check = Command::new(tool("prometheus/usr/bin/promtool"));
+    let scraped = cluster.plane.dir().join("metrics");
+    fs::write(&scraped, cluster.agents[0].fetch("/metrics")).unwrap();
+    stdout_of(check.args(["check", "metrics"]).stdin(fs::File::open(scraped).unwrap()));
+    every_query_of_the_chart_finds_its_series(&cluster, &prometheus);
+    let status = cluster.nodes[0].root.join("run/status.json");
+    let top = stdout_of(cluster.agents[0].running.main().exec("", "aliquot top --once --status").arg(status));
+    assert!(top.contains("team/greedy/main") && top.contains("team/cheat/main"), "{top}");
+
+    assert!(cluster.pod("cheat")["metadata"]["deletionTimestamp"].is_null(), "the budget protects it");
+    cluster.kubectl("delete poddisruptionbudget guard").unwrap();
+    wait_for_text("Evicted", || cluster.events("cheat"));
+    assert!(cluster.pod("cheat")["metadata"]["deletionTimestamp"].is_string());
+    assert!(!cluster.events("greedy").contains("Evicted"));
+}
+
+fn every_query_of_the_chart_finds_its_series(cluster: &Cluster, prometheus: &Prometheus) {
+    let installed = cluster.plane.get(&format!("/api/v1/namespaces/{SYSTEM}/configmaps/aliquot-dashboard"));
+    let dashboard: Value = serde_json::from_str(text(&installed["data"]["aliquot.json"])).unwrap();
+    let targets = Vec::from_iter(items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])));
+    assert!(targets.len() > 10);
+    for target in targets {
+        prometheus.query(&text(&target["expr"]).replace("$node", ".*").replace("$namespace", NAMESPACE).replace("$__rate_interval", "1m"));
+    }
+
+    // An alert that is not firing gives nothing, so each of its metrics is asked for too.
+    let rules = http().get(format!("{}/api/v1/rules", prometheus.url)).call().unwrap().body_mut().read_to_string().unwrap();
+    let rules: Value = serde_json::from_str(&rules).unwrap();
+    let rules = items(&rules["data"]["groups"][0]["rules"]);
+    assert!(rules.len() > 5 && rules.iter().all(|rule| rule["health"] == "ok"), "{rules:?}");
+    let words = rules.iter().flat_map(|rule| text(&rule["query"]).split(|c: char| !c.is_alphanumeric() && c != '_'));
+    words.filter(|word| word.starts_with("aliquot_")).for_each(|name| _ = prometheus.query(name));
+}

@@ -1,0 +1,23 @@
+# A team's namespace: a default share, a maximum for each container, and a quota over all its pods.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: team
+  labels:
+    # Also a container that asks only for nvidia.com/gpu gets a share.
+    aliquot.dev/enforce: "true"
+  annotations:
+    aliquot.dev/default-memory: 4Gi
+    aliquot.dev/default-cores: "25"
+    aliquot.dev/max-memory: 50%
+    aliquot.dev/max-cores: "50"
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: gpu-shares
+  namespace: team
+spec:
+  hard:
+    requests.aliquot.dev/memory-mib: 65536
+    requests.aliquot.dev/cores: 400
