@@ -181,6 +181,7 @@ fn layouts_and_constants() -> Vec<(String, usize)> {
         ("CU_GRAPH_NODE_TYPE_MEM_FREE", FREE_NODE as usize),
         ("CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD", INSTANTIATE_AND_UPLOAD as usize),
         ("CU_LIMIT_PRINTF_FIFO_SIZE", PRINTF_LIMIT as usize),
+        ("CU_DEVICE_ATTRIBUTE_MPS_ENABLED", MPS_ENABLED as usize),
         ("CU_LIMIT_MALLOC_HEAP_SIZE", HEAP_LIMIT as usize),
         ("CUDA_ARRAY3D_LAYERED", ARRAY_LAYERED as usize),
         ("CUDA_ARRAY3D_CUBEMAP", ARRAY_CUBEMAP as usize),

@@ -19,6 +19,16 @@ fn the_cap_holds_with_contexts_and_code_counted_and_neighbours_left_out() {
 }
 
 #[test]
+fn an_mps_client_that_nvml_does_not_list_is_never_taken_for_the_server() {
+    let rig = Rig::new("--mps --unsupported nvmlDeviceGetMPSComputeRunningProcesses_v2");
+    let mut probe = rig.tenant("--memory 1Gi").cuda();
+    probe.take("module", 100 * MIB).unwrap();
+    probe.ok("fill");
+    assert_eq!(rig.card(0).used_bytes, 1024 * MIB);
+    assert!(probe.stderr().contains("NVML has no figure for this process"), "{}", probe.stderr());
+}
+
+#[test]
 fn a_policy_that_lists_the_parent_card_denies_its_instance_and_says_so() {
     let rig = Rig::new("--mig");
     let (policy, card) = (rig.scratch().join("policy.json"), aliquot_simulator::CardIdentity(0));

@@ -250,7 +250,7 @@ impl Device {
     }
 
     /// Under MPS, the usual list may have only the server.
-    fn mps_clients(self) -> impl Iterator<Item = (u32, Bytes)> {
+    pub fn mps_clients(self) -> impl Iterator<Item = (u32, Bytes)> {
         let rows =
             all_rows(|count, rows| call!(nvmlDeviceGetMPSComputeRunningProcesses_v2(self, count, rows)));
         rows.map(figures).unwrap_or_default().into_iter()

@@ -24,10 +24,14 @@ impl Account {
 
 /// The one PID that arrived with `context`, or else the one whose memory moves with a probe.
 fn own_pid(account: &Account, card: nvml::Device, context: ContextHandle, others: &[u32]) -> Option<u32> {
-    let listed: Vec<_> = card.memory_by_process().ok()?.into_iter().map(|(pid, _)| pid).collect();
+    // The MPS server arrives with its first client, and must not be taken for it.
+    let is_client = account.gauge.device.is_under_mps();
+    let rows = if is_client { card.mps_clients().collect() } else { card.memory_by_process().ok()? };
+    let listed: Vec<_> = rows.into_iter().map(|(pid, _)| pid).collect();
     let newcomers: Vec<_> = listed.iter().copied().filter(|pid| !others.contains(pid)).collect();
     match newcomers[..] {
         [only] => Some(only),
+        [] if is_client && listed.is_empty() => None,
         [] => context.while_current(|| by_probing(account, card, listed)).ok()?,
         _ => context.while_current(|| by_probing(account, card, newcomers)).ok()?,
     }

@@ -96,6 +96,7 @@ fn attribute(attribute: i32, device: i32) -> Result<i32> {
         39 => THREADS_ON_MULTIPROCESSOR as i32,
         75 => CardIdentity::CAPABILITY.0,
         76 => CardIdentity::CAPABILITY.1,
+        133 => driver::lock()?.machine().settings().mps.into(),
         other if (1..=160).contains(&other) => 0,
         _ => return Err(Error::InvalidValue),
     })

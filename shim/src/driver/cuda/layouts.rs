@@ -16,6 +16,7 @@ pub const FREE_NODE: u32 = 11;
 pub const INSTANTIATE_AND_UPLOAD: u64 = 2;
 pub const PRINTF_LIMIT: u32 = 1;
 pub const HEAP_LIMIT: u32 = 2;
+pub const MPS_ENABLED: u32 = 133;
 pub const ARRAY_LAYERED: u32 = 0x01;
 pub const ARRAY_CUBEMAP: u32 = 0x04;
 pub const ARRAY_SPARSE: u32 = 0x40;

@@ -57,6 +57,7 @@ pub struct Untyped<'a>(#[allow(dead_code, reason = "only the driver uses it")] &
 
 functions! { CUDA:
     fn cuDeviceGetCount(count: &mut i32);
+    fn cuDeviceGetAttribute(value: &mut i32, attribute: u32, device: Device);
     fn cuDeviceGetUuid(uuid: &mut [u8; 16], device: Device);
     fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], device: Device);
     fn cuDeviceTotalMem_v2(bytes: &mut u64, device: Device);
@@ -121,6 +122,11 @@ impl Device {
     pub fn uuid(self) -> Result<u128, Status> {
         answer(|uuid| call!(cuDeviceGetUuid_v2(uuid, self)).or_else(|_| call!(cuDeviceGetUuid(uuid, self))))
             .map(u128::from_be_bytes)
+    }
+
+    /// Drivers before CUDA 12.3 cannot say.
+    pub fn is_under_mps(self) -> bool {
+        answer(|value| call!(cuDeviceGetAttribute(value, MPS_ENABLED, self))) == Ok(1)
     }
 
     pub fn total_memory(self) -> Result<Bytes, Status> {
