@@ -40,6 +40,7 @@ pub fn run(options: Options) -> Result<()> {
             "--burst and --priority need `aliquot run`: a container shares no state with the others on its card"
         );
         let shim = home.shim()?;
+        embedded::write_command(&shim)?;
         mounts.extend([
             bind(&shim, LIBRARY_DIR)? + ",readonly",
             bind(&shim.join(PRELOAD_FILE), PRELOAD_LIST)? + ",readonly",

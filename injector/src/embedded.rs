@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use aliquot_share::locations::{LIBRARY_DIR, LIBRARY_FILE, PRELOAD_FILE};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use object::{Object, ObjectSymbol};
 
 use crate::files;
@@ -32,6 +32,12 @@ pub fn exports(library: &'static [u8]) -> impl Iterator<Item = &'static str> {
 pub fn write_shim(dir: &Path) -> Result<()> {
     files::put(dir, LIBRARY_FILE, SHIM)?;
     files::put(dir, PRELOAD_FILE, format!("{LIBRARY_DIR}/{LIBRARY_FILE}\n").as_bytes())
+}
+
+/// Writes a copy of this command.
+pub fn write_command(dir: &Path) -> Result<()> {
+    let command = std::fs::read("/proc/self/exe").context("cannot read this command's own file")?;
+    files::put_with_mode(dir, "aliquot", &command, files::READABLE_BY_ALL)
 }
 
 pub fn write_simulated_driver(dir: &Path) -> Result<()> {

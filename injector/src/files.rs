@@ -42,6 +42,10 @@ fn create_whole(dir: &Path, mode: u32) -> io::Result<()> {
 
 /// Gives `dir/name` these contents in one step. A process that has the old file mapped keeps it.
 pub fn put(dir: &Path, name: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
+    put_with_mode(dir, name, contents, 0o644)
+}
+
+pub fn put_with_mode(dir: &Path, name: impl AsRef<Path>, contents: &[u8], mode: u32) -> Result<()> {
     let path = dir.join(name);
     if fs::read(&path).is_ok_and(|present| present == contents) {
         return Ok(());
@@ -50,7 +54,7 @@ pub fn put(dir: &Path, name: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
     let write = || -> io::Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(dir)?;
         draft.write_all(contents)?;
-        draft.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
         draft.persist(&path)?;
         Ok(())
     };

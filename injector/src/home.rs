@@ -16,11 +16,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::embedded;
 use crate::files::{self, READABLE_BY_ALL};
+use crate::runs::Run;
 
 const HOME_VARIABLE: &str = "ALIQUOT_HOME";
 /// Anyone may create or open a file whose name they know, but only the owner can list the names.
 const DROP_BOX: u32 = 0o1733;
-
+const PRIVATE: u32 = 0o700;
 /// Anyone may add a file, and only its owner can remove it.
 const OPEN_TO_ALL: u32 = 0o1777;
 const SHARED_BOARD: &str = "/dev/shm/aliquot-board";
@@ -100,6 +101,19 @@ impl Home {
         files::put(&dir, POLICY_FILE, policy::encode(share).as_bytes()).map(|()| dir)
     }
 
+    /// The folder with the policy of the run called `name`, which gets `share`. It outlasts the run, since a
+    /// child that was left behind may have yet to read it.
+    pub fn named_policy(&self, name: &str, share: Share) -> Result<PathBuf> {
+        let dir = self.0.join("named").join(name);
+        files::put(&dir, POLICY_FILE, policy::encode(share).as_bytes()).map(|()| dir)
+    }
+
+    /// The folder with a record of each run. They name ledgers, so no other user may read them.
+    pub fn runs(&self) -> Result<PathBuf> {
+        let dir = self.0.join("runs");
+        files::make_dir(&dir, PRIVATE).map(|()| dir)
+    }
+
     /// The folder for the notices of all tenants: every user's if possible, or those of one simulated machine.
     pub fn board(&self, simulated_machine: Option<&Path>) -> Result<PathBuf> {
         let shared = simulated_machine.map_or(SHARED_BOARD.into(), |machine| machine.join("board"));
@@ -113,8 +127,9 @@ impl Home {
         files::make_dir(&own, OPEN_TO_ALL).map(|()| own)
     }
 
-    /// A name for a new tenant's ledger, which its first CUDA process will create.
-    pub fn new_ledger(&self) -> Result<PathBuf> {
+    /// A name for a new tenant's ledger, which its first CUDA process will create. The `living` keep theirs,
+    /// and so their counters, while they are between such processes.
+    pub fn new_ledger(&self, living: &[Run]) -> Result<PathBuf> {
         let in_memory = || Self::private(Path::new("/dev/shm").join(format!("aliquot-{}", user()))).ok();
         let home = if Ledger::is_sturdy_in(&self.0) { None } else { in_memory() };
         let dir = home.as_ref().unwrap_or(self).0.join("ledgers");
@@ -123,7 +138,9 @@ impl Home {
         for entry in
             fs::read_dir(&dir)?.flatten().filter(|entry| !entry.file_name().as_bytes().starts_with(b"."))
         {
-            let _ = Ledger::remove_if_unused(&entry.path());
+            if living.iter().all(|run| run.ledger != entry.path().with_extension("")) {
+                let _ = Ledger::remove_if_unused(&entry.path());
+            }
         }
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("cannot name the ledger: {error}"))?;

@@ -1,16 +1,25 @@
 //! The `aliquot` command: puts the library and a policy into a process or a container.
 
+mod advise;
+mod cards;
 mod check;
 mod demo;
 mod docker;
+mod doctor;
 mod embedded;
 mod exec;
 mod files;
 mod home;
 mod options;
 mod preloadable;
+mod process;
 mod run;
+mod runs;
+mod set;
 mod simulator;
+mod surroundings;
+mod top;
+mod words;
 mod worker;
 
 use std::io;
@@ -34,6 +43,16 @@ enum Command {
     /// Hold a Docker container to a share.
     #[command(after_help = "Example:\n  aliquot docker --memory 4Gi --cores 30 -- run --gpus all IMAGE")]
     Docker(docker::Options),
+    /// Show who uses each card, live.
+    Top(top::Options),
+    /// Change the share of a named run while it runs.
+    #[command(after_help = "Example:\n  aliquot set trainer --memory 10Gi --cores 50")]
+    Set(set::Options),
+    /// Explain whether a limit is in force, and if not, why.
+    Doctor(doctor::Options),
+    /// Work out the shares that would fit a cluster's workloads, from its Prometheus.
+    #[command(after_help = "Example:\n  aliquot advise --prometheus http://localhost:9090")]
+    Advise(advise::Options),
     /// Prove that the limits hold on a card, in under two minutes.
     Check(check::Options),
     /// Create, inspect or upset a machine with simulated cards.
@@ -43,6 +62,9 @@ enum Command {
     Install {
         /// The folder, which containers then mount at /usr/local/aliquot.
         dir: PathBuf,
+        /// Copy this command there too, for `top` and `doctor` inside the containers
+        #[arg(long)]
+        with_command: bool,
     },
     #[command(hide = true)]
     Worker,
@@ -54,7 +76,15 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Docker(options) => docker::run(options),
         Command::Simulator(command) => simulator::run(command),
-        Command::Install { dir } => embedded::write_shim(&dir),
+        Command::Top(options) => top::run(options),
+        Command::Set(options) => set::run(options),
+        Command::Advise(options) => advise::run(options),
+        Command::Install { dir, with_command } => embedded::write_shim(&dir)
+            .and_then(|()| if with_command { embedded::write_command(&dir) } else { Ok(()) }),
+        Command::Doctor(options) => match doctor::run(options) {
+            Ok(false) => return ExitCode::FAILURE,
+            outcome => outcome.map(drop),
+        },
         Command::Worker => worker::serve(),
         Command::Check(options) => match check::run(options) {
             Ok(false) => return ExitCode::FAILURE,

@@ -1,22 +1,30 @@
 //! `aliquot run`: one process tree is one tenant.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use aliquot_share::Share;
 use aliquot_share::locations::{BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_FILE, POLICY_VARIABLE};
 use aliquot_simulator::Machine;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::home::Home;
 use crate::options::ShareOptions;
+use crate::process::Process;
+use crate::runs::{self, Register, Run};
+use crate::surroundings::Surroundings;
 use crate::{exec, preloadable, simulator};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     share: ShareOptions,
+
+    /// What `aliquot top` shows, and `aliquot set` changes the share by
+    #[arg(long, value_parser = runs::name)]
+    name: Option<String>,
 
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
@@ -28,7 +36,7 @@ pub fn run(options: Options) -> Result<()> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
 
-    let share = options.share.share(&options.command);
+    let share = options.share.share(&options.command).or(options.name.is_some().then(Share::default));
     options.share.refuse_detached_burst_value(&options.command)?;
     let mut machine = None;
     if let Some(dir) = options.share.simulate {
@@ -44,21 +52,59 @@ pub fn run(options: Options) -> Result<()> {
         if let Some((program, cause)) = preloadable::obstacle(&options.command[0]) {
             eprintln!("aliquot: {} {cause}, so the share cannot apply to it", program.display());
         }
-        // Inside another tenant, its policies and its ledger stay, so the share can only shrink.
-        let is_unset = |variable| env::var_os(variable).is_none_or(|value| value.is_empty());
-        if is_unset(LEDGER_VARIABLE) {
-            command.env(LEDGER_VARIABLE, home.new_ledger()?);
-        }
-        if is_unset(BOARD_VARIABLE) {
+        let run = enrol(&home, options.name, &options.command[0], share, machine.as_deref())?;
+        command.env(LEDGER_VARIABLE, &run.ledger);
+        if env::var_os(BOARD_VARIABLE).is_none_or(|value| value.is_empty()) {
             command.env(BOARD_VARIABLE, home.board(machine.as_deref())?);
         }
-        add_path(&mut command, POLICY_VARIABLE, &home.policy(share)?.join(POLICY_FILE), Place::Last);
+        run.policies
+            .last()
+            .into_iter()
+            .for_each(|own| add_path(&mut command, POLICY_VARIABLE, own, Place::Last));
         // Once, or it would count twice. Last, because a sanitizer's runtime insists on being first.
         if !is_shim_loaded() {
             add_path(&mut command, "LD_PRELOAD", &home.shim()?.join(LIBRARY_FILE), Place::Last);
         }
     }
     Err(exec::become_command(command))
+}
+
+/// Gives this process a policy and a ledger, and puts it in the register.
+fn enrol(
+    home: &Home,
+    name: Option<String>,
+    program: &OsStr,
+    share: Share,
+    machine: Option<&Path>,
+) -> Result<Run> {
+    let (register, this) = (Register::of(home)?, Process::this());
+    let _alone = name.is_some().then(|| register.lock()).transpose()?;
+    let living = register.living();
+    if let Some(twin) = living.iter().find(|run| run.is_named && Some(&run.name) == name.as_ref()) {
+        bail!("a run called {} is still going; it began as PID {}", twin.name, twin.pid);
+    }
+    let policy = name.as_ref().map_or_else(|| home.policy(share), |name| home.named_policy(name, share))?;
+
+    // Inside another tenant, its policies and its ledger stay, so the share can only shrink.
+    let around = Surroundings::of(this)?;
+    let machine = machine.or(around.variable(aliquot_simulator::DIR_VARIABLE).map(Path::new));
+    let program = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
+    let run = Run {
+        is_named: name.is_some(),
+        name: name.unwrap_or_else(|| format!("{program}-{}", this.0)),
+        is_nested: around.ledger().is_some(),
+        pid: this.0,
+        birth: this.birth(),
+        policies: [around.policies(), vec![policy.join(POLICY_FILE)]].concat(),
+        ledger: around.ledger().map_or_else(|| home.new_ledger(&living), Ok)?,
+        simulated_machine: machine.and_then(|dir| dir.canonicalize().ok()),
+    };
+    match register.add(&run) {
+        Err(error) if run.is_named => return Err(error),
+        Err(error) => eprintln!("aliquot: `aliquot top` will not show this run: {error:#}"),
+        Ok(()) => {}
+    }
+    Ok(run)
 }
 
 /// Has the loader give a command the simulated driver, for the machine in `dir` or the usual one.

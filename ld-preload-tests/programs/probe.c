@@ -5,6 +5,7 @@
 #include "driver.h"
 #include "kinds.h"
 #include "launches.h"
+#include "serving.h"
 
 #include <signal.h>
 
@@ -139,6 +140,10 @@ static int obey(const char *command, u64 a, u64 b, u64 c, u64 *answer) {
     if (is(command, "total")) return CU(cuDeviceTotalMem_v2, 3020, answer, (int)a);
     if (is(command, "capture")) return capture((void **)answer, a, b, c);
     if (is(command, "replay")) return *answer = a, replay((void **)answer);
+    if (is(command, "vllm-allocate")) return vllm_allocate(a);
+    if (is(command, "vllm-sleep")) return vllm_sleep();
+    if (is(command, "vllm-wake")) return vllm_wake();
+    if (is(command, "nccl-start")) return nccl_start(a, b);
     if (is(command, "timed")) return *answer = timed(a, b), 0;
     if (is(command, "kernel")) return spin_kernel(), 0;
     if (strstr(command, "nvml-")) return nvml(command, a, answer);

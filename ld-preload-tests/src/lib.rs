@@ -34,6 +34,13 @@ pub fn failure_of(command: &mut Command) -> (i32, String) {
     (output.status.code().unwrap_or(-1), String::from_utf8_lossy(&output.stderr).into_owned())
 }
 
+/// Runs a command that must fail, and name `cause`.
+#[track_caller]
+pub fn assert_refused(command: &mut Command, cause: &str) {
+    let (_, message) = failure_of(command);
+    assert!(message.contains(cause), "{message}");
+}
+
 /// Waits until something is so. Only a failure takes long.
 #[track_caller]
 pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {

@@ -72,6 +72,11 @@ impl Rig {
         Tenant::of(&mut self.aliquot(&format!("run {flags} --")))
     }
 
+    /// A probe that is itself the command of `aliquot run FLAGS`, so that the run lasts as long as it does.
+    pub fn run(&self, flags: &str) -> Probe {
+        Probe::start(self.aliquot(&format!("run {flags} --")).arg(probe_program(Route::DLSYM)))
+    }
+
     /// A card's own books.
     pub fn card(&self, index: usize) -> CardReport {
         self.machine.session().report(index)

@@ -27,7 +27,12 @@ fn request(lock: Lock, byte: usize) -> libc::flock {
 
 /// Whether another open file owns one byte. It takes no lock.
 pub(crate) fn is_owned(file: &File, byte: usize) -> io::Result<bool> {
-    let mut obstacle = request(Lock::Inspect, byte);
+    would_fail(file, Lock::Inspect, byte)
+}
+
+/// Whether another open file's lock stands in the way of this one.
+pub(crate) fn would_fail(file: &File, lock: Lock, byte: usize) -> io::Result<bool> {
+    let mut obstacle = request(lock, byte);
     // SAFETY: the descriptor is open, and the request outlives the call.
     match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut obstacle) } {
         0 => Ok(obstacle.l_type != Lock::Release as libc::c_short),

@@ -17,12 +17,11 @@ use aliquot_simulator::CardIdentity;
 use anyhow::{Context, Result, anyhow, ensure};
 use bench::Bench;
 use clap::ValueEnum;
-use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use report::{Area, Report, Subject};
 
 use crate::home::Home;
-use crate::{exec, run};
+use crate::{cards, exec, run};
 
 /// Set for the second start, in which the loader finds the simulated driver.
 const SIMULATING_VARIABLE: &str = "ALIQUOT_CHECK_SIMULATING";
@@ -64,14 +63,7 @@ pub fn run(options: Options) -> Result<bool> {
         return Err(exec::become_command(again));
     }
 
-    let nvml = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().map_err(|error| {
-        let cause = if let NvmlError::LibloadingError(_) = error {
-            "libnvidia-ml.so.1 is missing".into()
-        } else {
-            error.to_string()
-        };
-        anyhow!("no working NVIDIA driver ({cause}); `aliquot check --simulate` needs none")
-    })?;
+    let nvml = cards::nvml().map_err(|error| anyhow!("{error}; `aliquot check --simulate` needs none"))?;
     let device = match (&options.card, std::env::var("CUDA_VISIBLE_DEVICES")) {
         (Some(card), _) => find_card(&nvml, "--card", card),
         (None, Ok(visible)) => {

@@ -5,6 +5,7 @@ mod cost;
 mod limiter;
 mod manners;
 mod plot;
+mod scrape;
 
 use clap::Parser;
 use limiter::Limiter;
@@ -15,6 +16,7 @@ enum Part {
     Together,
     Manners,
     Cost,
+    Scrape,
 }
 
 #[derive(Parser)]
@@ -57,6 +59,9 @@ fn main() {
     }
     if is_wanted(Part::Manners) {
         manners::print(&limiters);
+    }
+    if is_wanted(Part::Scrape) {
+        scrape::print();
     }
     if is_wanted(Part::Cost) {
         cost::print(&limiters);

@@ -1,11 +1,13 @@
 //! The built `aliquot`, its shim and the simulator, tested through real programs.
 
+mod advise;
 mod bystanders;
 mod check;
 mod command;
 mod compute;
 mod counters;
 mod damage;
+mod doctor;
 mod frameworks;
 mod hami;
 mod kinds;
@@ -18,5 +20,8 @@ mod partitions;
 mod policies;
 mod processes;
 mod random;
+mod resize;
+mod serving;
 mod simulator;
+mod top;
 mod view;

@@ -102,6 +102,11 @@ impl Ledger {
         self.map.addresses()
     }
 
+    /// Whether any process has the ledger at `path` open.
+    pub fn is_in_use(path: &Path) -> bool {
+        file::open(path).and_then(|file| locking::would_fail(&file, Lock::Own, IN_USE_BYTE)).unwrap_or(false)
+    }
+
     /// Deletes the ledger at `path` if no process has it open. The tenant's next process starts a new one.
     pub fn remove_if_unused(path: &Path) -> io::Result<()> {
         let file = file::open(path)?;

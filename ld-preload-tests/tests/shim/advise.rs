@@ -1,0 +1,220 @@
+//! `aliquot advise`, against a real Prometheus whose history `promtool` has filled in.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::SystemTime;
+
+use ld_preload_tests::*;
+use serde_json::{Value, json};
+
+const GIB: f64 = (1 << 30) as f64;
+
+fn advise(address: &str, flags: &str) -> Command {
+    let mut command = Command::new(release_binary("aliquot"));
+    command.args(["advise", "--prometheus", address]).args(flags.split_whitespace());
+    command
+}
+
+/// By metric, the lines of an OpenMetrics file.
+#[derive(Default)]
+struct History(BTreeMap<String, String>);
+
+/// One container on one card, sampled once a minute.
+#[derive(Clone, Copy)]
+struct Container {
+    /// As "namespace workload pod container card".
+    place: &'static str,
+    minutes_ago: (u64, u64),
+    limit_gib: f64,
+    peak_gib: f64,
+    /// The share, and the parts of the time for which it is busy and throttled.
+    cores: Option<[f64; 3]>,
+    refused: f64,
+}
+
+impl History {
+    /// `value` is given the seconds since the series began.
+    fn add(&mut self, metric: &str, labels: &str, (first, last): (u64, u64), value: impl Fn(f64) -> f64) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let line = |ago| {
+            format!(
+                "aliquot_{metric}{{{labels}}} {} {}\n",
+                value(60.0 * (first - ago) as f64),
+                now - 60 * ago
+            )
+        };
+        self.0.entry(metric.into()).or_default().extend((last..=first).rev().map(line));
+    }
+
+    fn add_container(&mut self, it: Container) {
+        let names = ["namespace", "workload", "pod", "container", "card"].iter().zip(it.place.split(' '));
+        let labels = Vec::from_iter(names.map(|(name, value)| format!("{name}={value:?}"))).join(",");
+        let mut add = |metric, value: &dyn Fn(f64) -> f64| {
+            self.add(&format!("container_{metric}"), &labels, it.minutes_ago, value)
+        };
+        add("memory_limit_bytes", &|_| it.limit_gib * GIB);
+        add("memory_used_bytes", &|_| it.peak_gib * GIB / 2.0);
+        add("memory_peak_bytes", &|_| it.peak_gib * GIB);
+        add("refused_allocations_total", &|_| it.refused);
+        add("limit_enforced", &|_| 1.0);
+        if let Some([limit, busy, throttled]) = it.cores {
+            add("cores_limit_ratio", &|_| limit);
+            add("busy_seconds_total", &|seconds| busy * seconds);
+            add("throttled_seconds_total", &|seconds| throttled * seconds);
+        }
+    }
+}
+
+struct Prometheus {
+    process: Child,
+    address: String,
+    _dir: tempfile::TempDir,
+}
+
+impl Prometheus {
+    fn with(history: History) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("history"), String::from_iter(history.0.into_values()) + "# EOF\n")
+            .unwrap();
+        fs::write(dir.path().join("prometheus.yml"), "").unwrap();
+        let program = |name: &str, words: &str| {
+            let mut command = Command::new(tool(&format!("prometheus/usr/bin/{name}")));
+            command.current_dir(&dir).args(words.split(' '));
+            command
+        };
+        stdout_of(&mut program("promtool", "tsdb create-blocks-from openmetrics history data"));
+        let mut server = program(
+            "prometheus",
+            "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:0",
+        );
+        let log = dir.path().join("log");
+        let process = server.stderr(fs::File::create(&log).unwrap()).stdout(Stdio::null()).spawn().unwrap();
+        let mut server = Self { process, address: String::new(), _dir: dir };
+        let address = || {
+            let log = fs::read_to_string(&log).ok().filter(|log| log.contains("Server is ready"))?;
+            Some(log.split_once("msg=\"Listening on\" address=")?.1.split_whitespace().next()?.to_owned())
+        };
+        eventually("Prometheus is ready", || address().map(|address| server.address = address).is_some());
+        server
+    }
+}
+
+impl Drop for Prometheus {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus from scripts/install-test-tools"]
+fn idle_workloads_shrink_and_those_that_were_held_back_do_not() {
+    let usual = Container {
+        place: "",
+        minutes_ago: (150, 0),
+        limit_gib: 12.0,
+        peak_gib: 2.0,
+        cores: Some([0.5, 0.1, 0.0]),
+        refused: 0.0,
+    };
+    let small = Container { limit_gib: 2.0, peak_gib: 0.5, cores: None, ..usual };
+    let mut history = History::default();
+    for container in [
+        Container {
+            place: "shop Deployment/web web-old server A",
+            minutes_ago: (150, 60),
+            limit_gib: 15.0,
+            peak_gib: 2.5,
+            ..usual
+        },
+        Container { place: "shop Deployment/web web-1 server A", ..usual },
+        Container { place: "shop Deployment/web web-1 helper A", peak_gib: 2.0, ..small },
+        Container { place: "shop Deployment/web web-2 server B", ..usual },
+        Container { place: "lab Job/starved starved-1 main C", refused: 3.0, ..small },
+        Container { place: "lab Job/slowed slowed-1 main C", cores: Some([0.2, 0.2, 0.6]), ..small },
+        Container { place: "new Pod/fresh fresh main D", minutes_ago: (10, 0), ..small },
+    ] {
+        history.add_container(container);
+    }
+    for card in ["A", "B", "C", "D", "E"] {
+        history.add("card_memory_usable_bytes", &format!("card={card:?},model=\"A16\""), (150, 0), |_| {
+            16.0 * GIB
+        });
+    }
+    let server = Prometheus::with(history);
+    let address = &server.address;
+
+    let report: Value =
+        serde_json::from_str(&stdout_of(&mut advise(&format!("{address}/graph"), "--json"))).unwrap();
+    let workloads = report["workloads"].as_array().unwrap();
+    let annotations = Value::from_iter(
+        workloads.iter().map(|it| (it["workload"].as_str().unwrap(), it["annotations"].clone())),
+    );
+    let expected = json!({
+        "Deployment/web": { "aliquot.dev/memory": "helper=2Gi,server=3Gi", "aliquot.dev/cores": "server=15%" },
+        "Job/starved": { "aliquot.dev/memory": "main=2560Mi" },
+        "Job/slowed": { "aliquot.dev/cores": "main=30%" },
+        "Pod/fresh": {},
+    });
+    assert_eq!(annotations, expected);
+    assert_eq!(workloads[3]["containers"][1]["share"], json!({ "memory": 12_u64 << 30, "cores": 50.0 }));
+    assert_eq!(
+        report["cards"],
+        json!({ "in_use": 4, "packed_as_they_are": 2, "packed_as_advised": 1, "saved": 3 })
+    );
+
+    let table = stdout_of(&mut advise(address, "--namespace shop --since 3h"));
+    assert!(
+        table.contains("aliquot.dev/cores: \"server=15%\"")
+            && table.contains("saves 3 cards")
+            && !table.contains("lab/"),
+        "{table}"
+    );
+    assert_refused(&mut advise(address, "--min-history 1d"), "the history is too short: Prometheus has 2 h");
+    assert_refused(&mut advise(address, "--namespace new"), "the history is too short");
+    assert_refused(&mut advise(address, "--namespace x\"}"), "some in lab, new, shop do");
+    assert_refused(&mut advise(&format!("{address}/wrong"), ""), "does not answer as Prometheus does");
+}
+
+#[test]
+#[ignore = "needs Prometheus from scripts/install-test-tools"]
+fn a_server_with_no_metrics_and_one_that_is_gone_each_get_their_message() {
+    let server = Prometheus::with(History::default());
+    let address = server.address.clone();
+    assert_refused(&mut advise(&address, ""), "has no aliquot_container_* series in the last 7 days");
+    drop(server);
+    assert_refused(
+        &mut advise(&format!("http://me:secret@{address}"), ""),
+        &format!("cannot reach Prometheus at http://{address}"),
+    );
+}
+
+#[test]
+fn credentials_are_sent_and_never_shown() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, mut token) = (listener.local_addr().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    writeln!(token, "secret").unwrap();
+    let guard = std::thread::spawn(move || {
+        [(); 2].map(|()| {
+            let (mut stream, _) = listener.accept().unwrap();
+            let headers = Vec::from_iter(
+                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|it| !it.is_empty()),
+            );
+            stream.write_all(b"HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n").unwrap();
+            headers.iter().find_map(|header| header.strip_prefix("authorization: ").map(String::from))
+        })
+    });
+    assert_refused(advise(&address.to_string(), "--token-file").arg(token.path()), "401 Unauthorized");
+    assert_refused(
+        &mut advise(&format!("me:secret@{address}"), ""),
+        &format!(" http://{address} answers 401"),
+    );
+    assert_eq!(guard.join().unwrap(), ["Bearer secret", "Basic bWU6c2VjcmV0"].map(|it| Some(it.to_owned())));
+    assert_refused(
+        &mut advise(&format!("ftp://me:secret@{address}"), ""),
+        &format!("\"ftp://{address}\" is not an address"),
+    );
+}

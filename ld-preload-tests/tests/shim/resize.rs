@@ -1,0 +1,88 @@
+//! `aliquot run --name` and `aliquot set`.
+
+use std::process::{Command, Stdio};
+
+use ld_preload_tests::*;
+
+fn set(rig: &Rig, words: &str) -> Command {
+    rig.aliquot(&format!("set {words}"))
+}
+
+#[test]
+fn a_raise_reaches_the_same_process_if_the_card_has_room_and_a_cut_leaves_nothing_free() {
+    let rig = Rig::new("");
+    let mut client = rig.run("--name client --memory 2Gi").with_context();
+    let _twin = rig.run("--name twin --memory 2Gi").with_context();
+    client.take("linear", 1236 * MIB).unwrap();
+    let mut stranger = rig.tenant("").cuda();
+    let taken = stranger.take("linear", 5000 * MIB);
+
+    // Neither the twin's whole share nor what a process with no limit holds can be had.
+    assert_refused(&mut set(&rig, "client --memory 10Gi"), "all but 8908Mi");
+    stranger.give(taken);
+    assert_eq!(
+        stdout_of(&mut set(&rig, "client --memory 10Gi")),
+        "client now has memory 10Gi, no cores limit\n"
+    );
+    eventually("the raise arrives", || client.take("linear", 8000 * MIB).is_some());
+    assert_refused(&mut set(&rig, "twin --memory 50%"), "all but 5716Mi");
+
+    stdout_of(&mut set(&rig, "client --memory 1Gi"));
+    eventually("the cut arrives", || client.ok("info") == [1024 * MIB, 0, 0]);
+    assert_eq!((client.take("linear", MIB), rig.process(&client).memory_bytes), (None, 9536 * MIB));
+}
+
+#[test]
+fn cores_are_booked_on_the_cards_that_a_run_uses_and_racing_raises_cannot_both_win() {
+    let rig = Rig::new("--cards 16Gi,16Gi");
+    let mut runs = ["a", "b", "elsewhere"].map(|name| rig.run(&format!("--name {name} --cores 30")));
+    for (run, card) in runs.iter_mut().zip([0, 0, 1]) {
+        run.ok("init");
+        run.ok(&format!("context {card}"));
+    }
+    let racers = ["a", "b"].map(|name| {
+        set(&rig, &format!("{name} --cores 70")).stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap()
+    });
+    assert_eq!(racers.map(|mut racer| racer.wait().unwrap().success()).iter().filter(|&&won| won).count(), 1);
+    assert!(stdout_of(&mut set(&rig, "elsewhere --cores 100")).contains("cores 100%"));
+    assert!(
+        stdout_of(&mut set(&rig, "elsewhere --cores none --memory 1Gi"))
+            .contains("memory 1Gi, no cores limit")
+    );
+}
+
+#[test]
+fn a_tenant_can_cut_its_share_and_cannot_raise_it_even_with_its_variables_gone() {
+    let rig = Rig::new("");
+    let inside = |words: &str| {
+        let mut command = rig.aliquot("run --name me --memory 2Gi --cores 30 -- sh -c");
+        command
+            .arg(format!("env -u ALIQUOT_POLICY -u LD_PRELOAD \"$0\" set me {words} || exit"))
+            .arg(release_binary("aliquot"));
+        command
+    };
+    for raise in ["--memory 3Gi", "--memory 90%", "--memory none", "--memory 1Gi --cores 31"] {
+        assert_refused(&mut inside(raise), "cannot be raised from inside");
+    }
+    assert!(stdout_of(&mut inside("--memory 1Gi")).contains("memory 1Gi, cores 30%"));
+}
+
+#[test]
+fn a_name_belongs_to_one_living_run_and_mistakes_are_named() {
+    let rig = Rig::new("");
+    let (mut named, mut unnamed) = (rig.run("--name job --cores 30"), rig.run("--cores 30"));
+    let pid = [&mut named, &mut unnamed].map(|run| run.ok("pid")[0])[1];
+    for (words, cause) in [
+        ("run --name job --cores 30 -- true", "job is still going"),
+        ("run --name ../job --cores 30 -- true", "a name starts with a letter"),
+        ("set jbo --cores 20", "those with a name are job"),
+        (&format!("set probe-{pid} --cores 20"), "started without --name"),
+        ("set job", "--memory"),
+        ("set job --memory 4096", "\"4096Mi\""),
+    ] {
+        assert_refused(&mut rig.aliquot(words), cause);
+    }
+    drop(named);
+    assert_refused(&mut set(&rig, "job --cores 20"), "no run of yours");
+    stdout_of(&mut rig.aliquot("run --name job --cores 30 -- true"));
+}
