@@ -163,7 +163,8 @@ fn ledger(around: &Surroundings) -> Finding {
         Ok(usage::Usage { cards }) => {
             let held = Bytes(cards.iter().fold(0, |sum: u64, card| sum.saturating_add(card.held.0)));
             let refused = cards.iter().fold(0, |sum: u64, card| sum.saturating_add(card.refused));
-            let throttled = words::span(cards.iter().map(|card| card.throttled.as_secs_f64()).sum());
+            let throttled =
+                words::span(cards.iter().fold(0.0, |sum, card| sum + card.throttled.as_secs_f64()));
             let refused = words::counted(refused as usize, "request");
             Fine(format!("{} held, {refused} refused, {throttled} throttled", words::size(held)))
         }

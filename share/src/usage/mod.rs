@@ -1,7 +1,7 @@
 //! What a tenant uses, read from outside it.
 //!
 //! The reader may be root, and the tenant controls the folder. So nothing here maps a file, waits, takes a lock,
-//! opens anything but a plain file, or follows a link in place of the ledger or its folder.
+//! opens a device, or follows a link in place of the ledger or its folder.
 
 mod untrusted;
 
