@@ -56,7 +56,8 @@ impl Cluster {
     /// The same in dra mode, with these models and sizes of card.
     pub fn sharing(cards: &[(&str, &str)], mut values: Value) -> Self {
         values["mode"] = "dra".into();
-        values["simulatedCards"] = cards.iter().map(|(model, size)| json!({ "model": model, "memory": size })).collect();
+        values["simulatedCards"] =
+            cards.iter().map(|(model, size)| json!({ "model": model, "memory": size })).collect();
         Self::start(Kubernetes::Sharing, values)
     }
 
@@ -82,7 +83,9 @@ impl Cluster {
     pub fn install(&mut self, mut values: Value) {
         let (repository_name, root) = (aliquot_image(), self.plane.dir().join(ANY_NODE));
         values["image"] = json!({ "repository": repository_name, "tag": "latest" });
-        values["paths"] = Value::from_iter(["kubelet", "cdi", "staticCdi", "state", "run"].map(|it| (it, json!(root.join(it)))));
+        values["paths"] = Value::from_iter(
+            ["kubelet", "cdi", "staticCdi", "state", "run"].map(|it| (it, json!(root.join(it)))),
+        );
         values.as_object_mut().unwrap().entry("simulatedCards").or_insert(json!([{ "memory": "16Gi" }]));
         let file = self.plane.dir().join("values.json");
         fs::write(&file, values.to_string()).unwrap();
@@ -95,19 +98,24 @@ impl Cluster {
         for pod in self.system_pods("aliquot-webhook", "", 2) {
             self.webhooks.push(self.start_server(&pod));
         }
-        self.webhooks.iter().for_each(|webhook| wait_until("the webhook", "ok\n", || webhook.fetch("/readyz")));
+        self.webhooks
+            .iter()
+            .for_each(|webhook| wait_until("the webhook", "ok\n", || webhook.fetch("/readyz")));
         self.route_to(self.webhooks.iter().map(|webhook| webhook.port));
         let probe = pod("probe", json!({ "memory": "1Gi" }));
         wait_for("the webhook to be called", || {
             let stored = self.create("--dry-run=server", &probe)?.remove(0);
-            stored["metadata"]["annotations"].get("policy.aliquot.dev/main").map(drop).ok_or("it is not".into())
+            stored["metadata"]["annotations"]
+                .get("policy.aliquot.dev/main")
+                .map(drop)
+                .ok_or("it is not".into())
         });
     }
 
     /// Sends the Service's new connections to the webhooks on these ports.
-pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
-*self.service.as_ref().unwrap().endpoints.lock().unwrap() = ports.into_iter().collect();
-}
+    pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
+        *self.service.as_ref().unwrap().endpoints.lock().unwrap() = ports.into_iter().collect();
+    }
 
     /// Adds a node and starts its agent. In attach mode it has a device plugin that offers ten slices.
     pub fn add_node(&mut self) {
@@ -121,7 +129,9 @@ pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
         let node = json!({ "metadata": { "name": name, "labels": labels }, "status": status });
         self.plane.call("POST", "/api/v1/nodes", &node).unwrap();
         let root = self.plane.dir().join(&name);
-        ["kubelet/plugins_registry", "kubelet/pods"].iter().for_each(|dir| fs::create_dir_all(root.join(dir)).unwrap());
+        ["kubelet/plugins_registry", "kubelet/pods"]
+            .iter()
+            .for_each(|dir| fs::create_dir_all(root.join(dir)).unwrap());
         self.nodes.push(Node { name, root, plugin: None });
         let agent = self.start_agent(self.nodes.len() - 1, |_| {});
         self.agents.push(agent);
@@ -148,15 +158,21 @@ pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
     /// Waits until a node's agent is ready, and every webhook knows its cards.
     pub fn wait_until_ready(&self, node: usize) {
         wait_until("the agent", "ok\n", || self.agents[node].fetch("/readyz"));
-        wait_for("the cards to be known", || self.create("--dry-run=server", pod("probe", json!({ "memory": "1%" }))));
+        wait_for("the cards to be known", || {
+            self.create("--dry-run=server", pod("probe", json!({ "memory": "1%" })))
+        });
     }
 
     /// Waits until `count` of the chart's pods are placed, on one node if that is named.
     pub fn system_pods(&self, name: &str, node: &str, count: usize) -> Vec<Value> {
-        let placed = if node.is_empty() { "spec.nodeName!%3D".into() } else { format!("spec.nodeName%3D{node}") };
+        let placed =
+            if node.is_empty() { "spec.nodeName!%3D".into() } else { format!("spec.nodeName%3D{node}") };
         let label = if name.contains("check") { "job-name" } else { "app.kubernetes.io/name" };
-        let path = format!("/api/v1/namespaces/{SYSTEM}/pods?labelSelector={label}%3D{name}&fieldSelector={placed}");
-        wait_for(name, || Some(self.plane.list(&path)).filter(|pods| pods.len() == count).ok_or("too few pods".into()))
+        let path =
+            format!("/api/v1/namespaces/{SYSTEM}/pods?labelSelector={label}%3D{name}&fieldSelector={placed}");
+        wait_for(name, || {
+            Some(self.plane.list(&path)).filter(|pods| pods.len() == count).ok_or("too few pods".into())
+        })
     }
 
     /// Starts one of the chart's pods. With no pod network, it listens on a port of loopback.
@@ -165,9 +181,11 @@ pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
         let mut pod: Value = serde_json::from_str(&pod.to_string().replace(ANY_NODE, &node.name)).unwrap();
         pod["spec"]["hostNetwork"] = true.into();
         let container = &mut pod["spec"]["containers"][0];
-        container["args"] = [items(&container["args"]), &[format!("--listen=127.0.0.1:{port}").into()]].concat().into();
+        container["args"] =
+            [items(&container["args"]), &[format!("--listen=127.0.0.1:{port}").into()]].concat().into();
         let api = [("HOST", "127.0.0.1".to_owned()), ("PORT", self.plane.port.to_string())];
-        let api = api.map(|(name, value)| json!({ "name": format!("KUBERNETES_SERVICE_{name}"), "value": value }));
+        let api =
+            api.map(|(name, value)| json!({ "name": format!("KUBERNETES_SERVICE_{name}"), "value": value }));
         container["env"] = [items(&container["env"]), &api].concat().into();
         Server { running: node.start(&self.plane, &pod), port }
     }
@@ -189,9 +207,13 @@ pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
 
     /// `kubectl create FLAGS`. It gives the objects as the API server returned them.
     pub fn create(&self, flags: &str, manifest: impl Display) -> Result<Vec<Value>, String> {
-        let (printed, _) = self.plane.kubectl(&format!("create --filename - --output json {flags}"), &manifest.to_string())?;
+        let (printed, _) = self
+            .plane
+            .kubectl(&format!("create --filename - --output json {flags}"), &manifest.to_string())?;
         let values = serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(Result::unwrap);
-        Ok(values.flat_map(|it| if it["kind"] == "List" { items(&it["items"]).to_vec() } else { vec![it] }).collect())
+        Ok(values
+            .flat_map(|it| if it["kind"] == "List" { items(&it["items"]).to_vec() } else { vec![it] })
+            .collect())
     }
 
     /// `kubectl apply`, which must succeed. It gives the warnings.
@@ -266,15 +288,21 @@ pub fn route_to(&self, ports: impl IntoIterator<Item = u16>) {
 
     /// The messages of aliquot's Events about an object.
     pub fn events(&self, name: &str) -> String {
-        let events = self.plane.list(&format!("/api/v1/events?fieldSelector=source%3Daliquot,involvedObject.name%3D{name}"));
-        events.iter().map(|event| format!("{}: {}\n", text(&event["reason"]), text(&event["message"]))).collect()
+        let events = self
+            .plane
+            .list(&format!("/api/v1/events?fieldSelector=source%3Daliquot,involvedObject.name%3D{name}"));
+        events
+            .iter()
+            .map(|event| format!("{}: {}\n", text(&event["reason"]), text(&event["message"])))
+            .collect()
     }
 }
 
 impl Server {
     /// The body at a path, or why there is none.
     pub fn fetch(&self, path: &str) -> String {
-        let scheme = if self.running.pod["spec"]["containers"][0]["name"] == "webhook" { "https" } else { "http" };
+        let scheme =
+            if self.running.pod["spec"]["containers"][0]["name"] == "webhook" { "https" } else { "http" };
         let response = http().get(format!("{scheme}://127.0.0.1:{}{path}", self.port)).call();
         response.and_then(|mut it| it.body_mut().read_to_string()).unwrap_or_else(|error| error.to_string())
     }

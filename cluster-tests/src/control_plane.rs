@@ -78,7 +78,8 @@ impl ControlPlane {
         let [etcd, peer, port] = free_ports();
         let mut plane = Self { dir: tempfile::tempdir().unwrap(), processes: Vec::new(), version, port };
         let users = [("admin", "system:masters"), ("system:kube-controller-manager", "system:authenticated")];
-        let cluster = json!({ "server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true });
+        let cluster =
+            json!({ "server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true });
         for (user, _) in users {
             let kubeconfig = json!({
                 "apiVersion": "v1", "kind": "Config", "current-context": "test",
@@ -92,10 +93,13 @@ impl ControlPlane {
         fs::write(plane.dir().join("tokens"), tokens).unwrap();
         stdout_of(Command::new("openssl").args(["genrsa", "-out", "accounts.key"]).current_dir(plane.dir()));
 
-        plane.spawn("etcd", &format!(
-            "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer} \
+        plane.spawn(
+            "etcd",
+            &format!(
+                "--data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://127.0.0.1:{peer} \
              --listen-client-urls=http://127.0.0.1:{etcd} --advertise-client-urls=http://127.0.0.1:{etcd}"
-        ));
+            ),
+        );
         // Services get loopback addresses, so that the API server reaches the webhook as in any cluster.
         let services = format!("127.{}.{}.0/24", fastrand::u8(1..255), fastrand::u8(..));
         plane.spawn("kube-apiserver", &format!(
@@ -105,13 +109,18 @@ impl ControlPlane {
              --service-account-issuer=https://127.0.0.1 --service-cluster-ip-range={services} --allow-privileged \
              --endpoint-reconciler-type=none --disable-admission-plugins=TaintNodesByCondition"
         ));
-        wait_for("the API server", || plane.call("GET", "/readyz", &Value::Null).map_err(|it| it + &plane.log("kube-apiserver")));
+        wait_for("the API server", || {
+            plane.call("GET", "/readyz", &Value::Null).map_err(|it| it + &plane.log("kube-apiserver"))
+        });
 
         let claims = if version == Kubernetes::Oldest { "" } else { ",resource-claim-controller" };
-        plane.spawn("kube-controller-manager", &format!(
-            "--kubeconfig=system-kube-controller-manager {CLIENT} --use-service-account-credentials \
+        plane.spawn(
+            "kube-controller-manager",
+            &format!(
+                "--kubeconfig=system-kube-controller-manager {CLIENT} --use-service-account-credentials \
              --root-ca-file=certs/apiserver.crt --controllers={CONTROLLERS}{claims}"
-        ));
+            ),
+        );
         plane.spawn("kube-scheduler", &format!("--kubeconfig=admin {CLIENT}"));
         plane
     }
@@ -149,7 +158,8 @@ impl ControlPlane {
     /// Runs `kubectl WORDS` on `input`, and gives its output and its warnings, or its complaint.
     pub fn kubectl(&self, words: &str, input: &str) -> Result<(String, String), String> {
         let mut command = self.client("conda/bin/kubectl", words);
-        let mut kubectl = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut kubectl =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         // If it has failed already, its output says why.
         let _ = kubectl.stdin.take().unwrap().write_all(input.as_bytes());
         let output = kubectl.wait_with_output().unwrap();
@@ -163,11 +173,18 @@ impl ControlPlane {
             .method(method)
             .uri(format!("https://127.0.0.1:{}{path}", self.port))
             .header("Authorization", "Bearer admin")
-            .header("Content-Type", if method == "PATCH" { "application/merge-patch+json" } else { "application/json" });
+            .header(
+                "Content-Type",
+                if method == "PATCH" { "application/merge-patch+json" } else { "application/json" },
+            );
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let mut response = http().run(request.body(body).unwrap()).map_err(|error| error.to_string())?;
         let answer = response.body_mut().with_config().limit(u64::MAX).read_to_string().unwrap();
-        if response.status().is_success() { Ok(serde_json::from_str(&answer).unwrap_or_default()) } else { Err(answer) }
+        if response.status().is_success() {
+            Ok(serde_json::from_str(&answer).unwrap_or_default())
+        } else {
+            Err(answer)
+        }
     }
 
     /// The object at a path.
@@ -184,11 +201,13 @@ impl ControlPlane {
 
     fn spawn(&mut self, program: &'static str, flags: &str) {
         let is_oldest = self.version == Kubernetes::Oldest && program != "etcd";
-        let mut command = Command::new(tool(if is_oldest { "oldest-kubernetes/bin" } else { "conda/bin" }).join(program));
+        let mut command =
+            Command::new(tool(if is_oldest { "oldest-kubernetes/bin" } else { "conda/bin" }).join(program));
         command.args(flags.split_whitespace()).current_dir(self.dir());
         if self.version == Kubernetes::Sharing && program != "etcd" {
             command.arg("--feature-gates=DRAConsumableCapacity=true");
         }
-        self.processes.push((program, Daemon::start(&mut command, &self.dir().join(format!("{program}.log")))));
+        self.processes
+            .push((program, Daemon::start(&mut command, &self.dir().join(format!("{program}.log")))));
     }
 }

@@ -44,12 +44,17 @@ impl RunningPod {
 
 /// The API's path for a pod.
 pub fn path_of(pod: &Value) -> String {
-    format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]))
+    format!(
+        "/api/v1/namespaces/{}/pods/{}",
+        text(&pod["metadata"]["namespace"]),
+        text(&pod["metadata"]["name"])
+    )
 }
 
 /// A pod's ResourceClaims.
 pub fn claims_of(plane: &ControlPlane, pod: &Value) -> Vec<Value> {
-    let claims = format!("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims", text(&pod["metadata"]["namespace"]));
+    let claims =
+        format!("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims", text(&pod["metadata"]["namespace"]));
     let statuses = items(&pod["status"]["resourceClaimStatuses"]).iter();
     statuses.map(|status| plane.get(&format!("{claims}/{}", text(&status["resourceClaimName"])))).collect()
 }
@@ -58,12 +63,15 @@ impl Node {
     /// Starts a pod that is bound to it, and reports that it runs.
     pub fn start(&self, plane: &ControlPlane, pod: &Value) -> RunningPod {
         let (volumes, claims) = (self.provide_volumes(plane, pod), claims_of(plane, pod));
-        let prepared = self.plugin.iter().filter(|_| !claims.is_empty()).flat_map(|it| it.prepare(&claims).unwrap());
+        let prepared =
+            self.plugin.iter().filter(|_| !claims.is_empty()).flat_map(|it| it.prepare(&claims).unwrap());
         let devices: Vec<Value> = prepared.flat_map(Result::unwrap).collect();
 
         let mut running = RunningPod { pod: pod.clone(), containers: Vec::new(), init_output: Vec::new() };
         let mut status = json!({ "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] });
-        for (list, statuses) in [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")] {
+        for (list, statuses) in
+            [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")]
+        {
             let mut reports = Vec::new();
             for container in items(&pod["spec"][list]) {
                 let is_awaited = list == "initContainers" && container["restartPolicy"] != "Always";
@@ -75,8 +83,14 @@ impl Node {
                     bind(&mut run, &source, text(&mount["mountPath"]), mount["readOnly"] == true);
                 }
                 self.apply_cdi(&mut run, container, &devices);
-                let mut words = items(&container["command"]).iter().chain(items(&container["args"])).map(text);
-                run.args(["--entrypoint", words.next().expect("it names its command"), text(&container["image"])]).args(words);
+                let mut words =
+                    items(&container["command"]).iter().chain(items(&container["args"])).map(text);
+                run.args([
+                    "--entrypoint",
+                    words.next().expect("it names its command"),
+                    text(&container["image"]),
+                ])
+                .args(words);
 
                 let mut report = json!({ "name": container["name"], "image": container["image"], "imageID": "", "ready": true, "restartCount": 0 });
                 if is_awaited {
@@ -84,7 +98,8 @@ impl Node {
                     report["state"] = json!({ "terminated": { "exitCode": 0 } });
                 } else {
                     let started = Container::start(&mut run);
-                    (report["state"], report["containerID"]) = (json!({ "running": {} }), format!("docker://{}", started.0).into());
+                    (report["state"], report["containerID"]) =
+                        (json!({ "running": {} }), format!("docker://{}", started.0).into());
                     running.containers.push((text(&container["name"]).to_owned(), started));
                 }
                 reports.push(report);
@@ -97,15 +112,21 @@ impl Node {
 
     /// Makes a pod's volumes, or updates those that follow the API server.
     pub fn provide_volumes(&self, plane: &ControlPlane, pod: &Value) -> HashMap<String, PathBuf> {
-        let provide = |it: &Value| (text(&it["name"]).to_owned(), volumes::provide(plane, &self.root.join("kubelet"), pod, it));
+        let provide = |it: &Value| {
+            (text(&it["name"]).to_owned(), volumes::provide(plane, &self.root.join("kubelet"), pod, it))
+        };
         items(&pod["spec"]["volumes"]).iter().map(provide).collect()
     }
 
     fn apply_cdi(&self, run: &mut Command, container: &Value, devices: &[Value]) {
         let is_named = |device: &&Value| {
-            items(&container["resources"]["claims"]).iter().any(|it| items(&device["requestNames"]).contains(&it["request"]))
+            items(&container["resources"]["claims"])
+                .iter()
+                .any(|it| items(&device["requestNames"]).contains(&it["request"]))
         };
-        let mut ids = Vec::from_iter(devices.iter().filter(is_named).flat_map(|it| items(&it["cdiDeviceIds"])).map(text));
+        let mut ids = Vec::from_iter(
+            devices.iter().filter(is_named).flat_map(|it| items(&it["cdiDeviceIds"])).map(text),
+        );
         ids.extend((container["resources"]["limits"]["nvidia.com/gpu"] == "1").then_some("nvidia.com/gpu=0"));
         for id in ids {
             let (kind, name) = id.split_once('=').unwrap();
@@ -119,7 +140,12 @@ impl Node {
                 run.args(items(&edits["env"]).iter().map(|variable| format!("--env={}", text(variable))));
                 for mount in items(&edits["mounts"]) {
                     let is_read_only = items(&mount["options"]).contains(&"ro".into());
-                    bind(run, Path::new(text(&mount["hostPath"])), text(&mount["containerPath"]), is_read_only);
+                    bind(
+                        run,
+                        Path::new(text(&mount["hostPath"])),
+                        text(&mount["containerPath"]),
+                        is_read_only,
+                    );
                 }
             }
         }
@@ -131,20 +157,31 @@ fn confine(run: &mut Command, pod: &Value, container: &Value) {
     let security = |key: &str| container["securityContext"].get(key).unwrap_or(&spec["securityContext"][key]);
     let user = match security("runAsUser").as_u64() {
         Some(user) => user.to_string(),
-        None => stdout_of(docker("image inspect --format {{.Config.User}}").arg(text(&container["image"]))).trim().to_owned(),
+        None => stdout_of(docker("image inspect --format {{.Config.User}}").arg(text(&container["image"])))
+            .trim()
+            .to_owned(),
     };
     let is_surely_not_root = user.split(':').next().unwrap().parse().is_ok_and(|id: u32| id != 0);
-    assert!(is_surely_not_root || security("runAsNonRoot") != true, "a kubelet would refuse the user {user:?}");
+    assert!(
+        is_surely_not_root || security("runAsNonRoot") != true,
+        "a kubelet would refuse the user {user:?}"
+    );
 
     run.args(["--user", &user, "--network", if spec["hostNetwork"] == true { "host" } else { "none" }]);
     run.args((spec["hostPID"] == true).then_some("--pid=host"));
     run.args((security("readOnlyRootFilesystem") == true).then_some("--read-only"));
     run.args((security("allowPrivilegeEscalation") == false).then_some("--security-opt=no-new-privileges"));
     for change in ["drop", "add"] {
-        run.args(items(&security("capabilities")[change]).iter().map(|name| format!("--cap-{change}={}", text(name))));
+        run.args(
+            items(&security("capabilities")[change])
+                .iter()
+                .map(|name| format!("--cap-{change}={}", text(name))),
+        );
     }
     for variable in items(&container["env"]) {
-        let value = variable["value"].as_str().unwrap_or_else(|| volumes::field(pod, &variable["valueFrom"]["fieldRef"]));
+        let value = variable["value"]
+            .as_str()
+            .unwrap_or_else(|| volumes::field(pod, &variable["valueFrom"]["fieldRef"]));
         run.arg(format!("--env={}={value}", text(&variable["name"])));
     }
 }

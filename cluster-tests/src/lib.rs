@@ -35,7 +35,9 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<T, String>) -> 
 /// Polls until `read` gives what is wanted.
 #[track_caller]
 pub fn wait_until<T: PartialEq<U> + std::fmt::Debug, U>(what: &str, wanted: U, mut read: impl FnMut() -> T) {
-    wait_for(what, || Some(read()).filter(|now| *now != wanted).map_or(Ok(()), |now| Err(format!("{now:?}"))));
+    wait_for(what, || {
+        Some(read()).filter(|now| *now != wanted).map_or(Ok(()), |now| Err(format!("{now:?}")))
+    });
 }
 
 /// Polls until what `read` gives has `part` in it.

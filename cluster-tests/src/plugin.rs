@@ -29,10 +29,12 @@ static DEFINITIONS: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let registration = &registration[..memmem::find(registration, b"\x06proto3").unwrap() + 7];
 
     let gzip_header = b"\x1f\x8b\x08\0\0\0\0\0\x02\xff";
-    let inflate = |at: usize| miniz_oxide::inflate::decompress_to_vec(&kubelet[at + gzip_header.len()..]).ok();
+    let inflate =
+        |at: usize| miniz_oxide::inflate::decompress_to_vec(&kubelet[at + gzip_header.len()..]).ok();
     let is_dra = |file: &Vec<u8>| memmem::find(file, b"\x1ek8s.io.kubelet.pkg.apis.dra.v1\x1a").is_some();
     let dra = memmem::find_iter(&kubelet, gzip_header).filter_map(inflate).find(is_dra).unwrap();
-    let options = Files { files: vec![b"github.com/gogo/protobuf/gogoproto/gogo.proto".to_vec()] }.encode_to_vec();
+    let options =
+        Files { files: vec![b"github.com/gogo/protobuf/gogoproto/gogo.proto".to_vec()] }.encode_to_vec();
     Files { files: vec![registration.to_vec(), options, dra] }.encode_to_vec()
 });
 
@@ -49,10 +51,19 @@ impl Plugin {
         fs::write(&definitions, &*DEFINITIONS).unwrap();
         wait_for("the agent to register", || {
             let mut sockets = fs::read_dir(kubelet_dir.join("plugins_registry")).unwrap().flatten();
-            let plugin = Self { socket: sockets.next().ok_or("there is no socket")?.path(), definitions: definitions.clone() };
+            let plugin = Self {
+                socket: sockets.next().ok_or("there is no socket")?.path(),
+                definitions: definitions.clone(),
+            };
             let info = plugin.call("pluginregistration.Registration/GetInfo", json!({}))?;
-            assert_eq!(info, json!({ "type": "DRAPlugin", "name": "aliquot.dev", "supportedVersions": ["v1.DRAPlugin"] }));
-            plugin.call("pluginregistration.Registration/NotifyRegistrationStatus", json!({ "pluginRegistered": true }))?;
+            assert_eq!(
+                info,
+                json!({ "type": "DRAPlugin", "name": "aliquot.dev", "supportedVersions": ["v1.DRAPlugin"] })
+            );
+            plugin.call(
+                "pluginregistration.Registration/NotifyRegistrationStatus",
+                json!({ "pluginRegistered": true }),
+            )?;
             Ok(plugin)
         })
     }
@@ -65,14 +76,23 @@ impl Plugin {
 
     /// It must succeed.
     pub fn unprepare(&self, claims: &[Value]) {
-        self.about("NodeUnprepareResources", claims).unwrap().into_iter().for_each(|answer| _ = answer.unwrap());
+        self.about("NodeUnprepareResources", claims)
+            .unwrap()
+            .into_iter()
+            .for_each(|answer| _ = answer.unwrap());
     }
 
     fn about(&self, method: &str, claims: &[Value]) -> Result<Vec<Result<Value, String>>, String> {
-        let name = |claim: &Value| Value::from_iter(["namespace", "name", "uid"].map(|it| (it, claim["metadata"][it].clone())));
-        let answers = self.call(&format!("{PLUGIN}/{method}"), json!({ "claims": Vec::from_iter(claims.iter().map(name)) }))?;
+        let name = |claim: &Value| {
+            Value::from_iter(["namespace", "name", "uid"].map(|it| (it, claim["metadata"][it].clone())))
+        };
+        let answers = self.call(
+            &format!("{PLUGIN}/{method}"),
+            json!({ "claims": Vec::from_iter(claims.iter().map(name)) }),
+        )?;
         let answer = |claim: &Value| {
-            let answer = answers["claims"].get(text(&claim["metadata"]["uid"])).expect("each claim is answered");
+            let answer =
+                answers["claims"].get(text(&claim["metadata"]["uid"])).expect("each claim is answered");
             answer["error"].as_str().map_or(Ok(answer.clone()), |error| Err(error.to_owned()))
         };
         Ok(claims.iter().map(answer).collect())
@@ -82,7 +102,14 @@ impl Plugin {
         // The kubelet dials the bare path, and Go's gRPC escapes that into the authority.
         let path = self.socket.to_str().unwrap();
         let mut grpcurl = Command::new(tool("clients/bin/grpcurl"));
-        grpcurl.args(["-plaintext", "-connect-timeout", "2", "-authority", &path.replace('/', "%2F"), "-protoset"]);
+        grpcurl.args([
+            "-plaintext",
+            "-connect-timeout",
+            "2",
+            "-authority",
+            &path.replace('/', "%2F"),
+            "-protoset",
+        ]);
         grpcurl.arg(&self.definitions).args(["-d", &question.to_string(), &format!("unix://{path}"), method]);
         let output = grpcurl.output().unwrap();
         serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8_lossy(&output.stderr).into())

@@ -12,12 +12,15 @@ pub struct Service {
 
 impl Service {
     pub fn listen(cluster_ip: &str) -> Self {
-        let (listener, endpoints) = (TcpListener::bind((cluster_ip, 443)).unwrap(), Arc::<Mutex<Vec<u16>>>::default());
+        let (listener, endpoints) =
+            (TcpListener::bind((cluster_ip, 443)).unwrap(), Arc::<Mutex<Vec<u16>>>::default());
         let ready = endpoints.clone();
         thread::spawn(move || {
             for (count, client) in listener.incoming().flatten().enumerate() {
                 let ports = ready.lock().unwrap().clone();
-                let server = ports.get(count % ports.len().max(1)).map(|&port| TcpStream::connect(("127.0.0.1", port)));
+                let server = ports
+                    .get(count % ports.len().max(1))
+                    .map(|&port| TcpStream::connect(("127.0.0.1", port)));
                 if let Some(Ok(server)) = server {
                     relay(client.try_clone().unwrap(), server.try_clone().unwrap());
                     relay(server, client);

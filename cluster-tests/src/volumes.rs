@@ -18,7 +18,11 @@ pub fn provide(plane: &ControlPlane, kubelet_dir: &Path, pod: &Value, volume: &V
         return path.into();
     }
     let kind = if volume["emptyDir"].is_object() { "empty-dir" } else { "files" };
-    let dir = kubelet_dir.join(format!("pods/{}/volumes/kubernetes.io~{kind}/{}", text(&pod["metadata"]["uid"]), text(&volume["name"])));
+    let dir = kubelet_dir.join(format!(
+        "pods/{}/volumes/kubernetes.io~{kind}/{}",
+        text(&pod["metadata"]["uid"]),
+        text(&volume["name"])
+    ));
     fs::create_dir_all(&dir).unwrap();
     if kind == "empty-dir" {
         fs::set_permissions(&dir, Permissions::from_mode(0o777)).unwrap();
@@ -45,7 +49,9 @@ fn files_of(plane: &ControlPlane, pod: &Value, source: &Value) -> Vec<(String, V
         files.push((text(&item["path"]).into(), field(pod, &item["fieldRef"]).into()));
     }
     if let Some(name) = source["secret"]["secretName"].as_str() {
-        for (name, encoded) in plane.get(&format!("{in_namespace}/secrets/{name}"))["data"].as_object().unwrap() {
+        for (name, encoded) in
+            plane.get(&format!("{in_namespace}/secrets/{name}"))["data"].as_object().unwrap()
+        {
             files.push((name.clone(), BASE64_STANDARD.decode(text(encoded)).unwrap()));
         }
     }
@@ -53,7 +59,8 @@ fn files_of(plane: &ControlPlane, pod: &Value, source: &Value) -> Vec<(String, V
         files.push(("ca.crt".into(), fs::read(plane.dir().join("certs/apiserver.crt")).unwrap()));
     }
     if let Some(name) = source["serviceAccountToken"]["path"].as_str() {
-        let path = format!("{in_namespace}/serviceaccounts/{}/token", text(&pod["spec"]["serviceAccountName"]));
+        let path =
+            format!("{in_namespace}/serviceaccounts/{}/token", text(&pod["spec"]["serviceAccountName"]));
         let issued = plane.call("POST", &path, &json!({ "spec": { "expirationSeconds": 86400 } })).unwrap();
         files.push((name.into(), text(&issued["status"]["token"]).into()));
     }

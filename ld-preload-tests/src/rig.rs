@@ -39,13 +39,13 @@ impl Rig {
     }
 
     /// A machine that something else has made.
-pub fn adopt(machine: &Path) -> Self {
-let dir = tempfile::tempdir().unwrap();
-std::os::unix::fs::symlink(machine, dir.path().join("machine")).unwrap();
-Self { machine: Machine::open(machine).unwrap(), dir }
-}
+    pub fn adopt(machine: &Path) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink(machine, dir.path().join("machine")).unwrap();
+        Self { machine: Machine::open(machine).unwrap(), dir }
+    }
 
-/// A folder for the test's own files.
+    /// A folder for the test's own files.
     pub fn scratch(&self) -> &Path {
         self.dir.path()
     }
@@ -77,6 +77,11 @@ Self { machine: Machine::open(machine).unwrap(), dir }
     /// The tenant of `aliquot run FLAGS`. With no flags its processes run without the shim.
     pub fn tenant(&self, flags: &str) -> Tenant {
         Tenant::of(&mut self.aliquot(&format!("run {flags} --")))
+    }
+
+    /// A probe that is itself the command of `aliquot run FLAGS`, so that the run lasts as long as it does.
+    pub fn run(&self, flags: &str) -> Probe {
+        Probe::start(self.aliquot(&format!("run {flags} --")).arg(probe_program(Route::DLSYM)))
     }
 
     /// A card's own books.

@@ -14,7 +14,8 @@ pub fn set_quota(cluster: &Cluster, hard: Value) {
 }
 
 pub fn quota_used(cluster: &Cluster) -> Value {
-    cluster.plane.get(&format!("/api/v1/namespaces/{NAMESPACE}/resourcequotas/quota"))["status"]["used"].take()
+    cluster.plane.get(&format!("/api/v1/namespaces/{NAMESPACE}/resourcequotas/quota"))["status"]["used"]
+        .take()
 }
 
 #[test]
@@ -31,7 +32,11 @@ fn attach_mode_admits_pods_on_the_oldest_kubernetes() {
 fn a_pod_keeps_its_class_and_is_the_same_when_admitted_again(cluster: &Cluster) {
     let first = |file| cluster.create("--dry-run=client", example(file)).unwrap().remove(0);
     let best_effort = pod("p", json!({ "memory": "8 GiB" }));
-    for (pod, class) in [(first("two-pods.yaml"), "Guaranteed"), (best_effort, "BestEffort"), (first("sidecar.yaml"), "Burstable")] {
+    for (pod, class) in [
+        (first("two-pods.yaml"), "Guaranteed"),
+        (best_effort, "BestEffort"),
+        (first("sidecar.yaml"), "Burstable"),
+    ] {
         let once = admit(cluster, &pod).unwrap();
         let twice = admit(cluster, &once).unwrap();
         assert_eq!(once["status"]["qosClass"], class);
@@ -44,7 +49,10 @@ fn a_pod_keeps_its_class_and_is_the_same_when_admitted_again(cluster: &Cluster) 
 }
 
 fn a_quota_counts_cpu_as_before_and_each_share_once(cluster: &Cluster) {
-    set_quota(cluster, json!({ "limits.cpu": "1", "requests.aliquot.dev/memory-mib": "99999", "requests.aliquot.dev/cores": "100" }));
+    set_quota(
+        cluster,
+        json!({ "limits.cpu": "1", "requests.aliquot.dev/memory-mib": "99999", "requests.aliquot.dev/cores": "100" }),
+    );
     // These two use the quota to the last millicore, so a third is refused.
     cluster.apply(example("two-pods.yaml"));
     assert!(cluster.create("", example("sidecar.yaml")).unwrap_err().contains("exceeded quota"));
@@ -67,9 +75,14 @@ fn a_bad_value_is_refused_with_its_field_and_a_right_spelling(cluster: &Cluster)
         ("aliquot.dev/memory", "mian=1Gi", "main=1Gi"),
     ] {
         let message = asking(key, value).unwrap_err();
-        assert!(message.contains(&format!("{key}: {value:?}")) && message.contains(&format!("write {spelling:?}")), "{message}");
+        assert!(
+            message.contains(&format!("{key}: {value:?}"))
+                && message.contains(&format!("write {spelling:?}")),
+            "{message}"
+        );
     }
-    let mib = |pod: Value| pod["spec"]["containers"][0]["resources"]["limits"]["aliquot.dev/memory-mib"].clone();
+    let mib =
+        |pod: Value| pod["spec"]["containers"][0]["resources"]["limits"]["aliquot.dev/memory-mib"].clone();
     let read = ["16Gi", "16.0Gi", "16384Mi", "16G"].map(|size| mib(asking("memory", size).unwrap()));
     assert_eq!(read, ["16384", "16384", "16384", "15258"]);
     assert!(asking("aliquot.dev/card-modle", "A10").unwrap_err().contains("\"aliquot.dev/card-model\""));

@@ -48,7 +48,10 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
     let upgrade = cluster.plane.dir().join("aliquot");
     fs::copy(release_binary("aliquot"), &upgrade).and_then(|_| fs::write(&upgrade, command)).unwrap();
     cluster.restart_agent(0, |pod| {
-        pod["spec"]["volumes"].as_array_mut().unwrap().push(json!({ "name": "new", "hostPath": { "path": upgrade } }));
+        pod["spec"]["volumes"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({ "name": "new", "hostPath": { "path": upgrade } }));
         let mounts = pod["spec"]["containers"][0]["volumeMounts"].as_array_mut().unwrap();
         mounts.push(json!({ "name": "new", "mountPath": "/usr/bin/aliquot" }));
     });
@@ -63,10 +66,14 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
     assert_eq!((stamp(), fs::read_dir(&libraries).unwrap().count()), (first_written, 2));
 
     // A reboot empties two folders. The kubelet takes the claim for prepared, and does not ask again.
-    let spec = cluster.nodes[0].root.join(format!("cdi/aliquot.dev-{}.json", text(&cluster.claim("old")["metadata"]["uid"])));
+    let spec = cluster.nodes[0]
+        .root
+        .join(format!("cdi/aliquot.dev-{}.json", text(&cluster.claim("old")["metadata"]["uid"])));
     let (before, root) = (fs::read_to_string(&spec).unwrap(), cluster.nodes[0].root.clone());
     drop((survivor, newcomer, old, new));
-    cluster.restart_agent(0, |_| ["cdi", "run"].iter().for_each(|dir| fs::remove_dir_all(root.join(dir)).unwrap()));
+    cluster.restart_agent(0, |_| {
+        ["cdi", "run"].iter().for_each(|dir| fs::remove_dir_all(root.join(dir)).unwrap())
+    });
     assert_eq!(fs::read_to_string(&spec).unwrap(), before);
     assert_eq!(cluster.run_pod("old").main().nvidia_smi("gpu=memory.total,memory.used"), "1024, 0\n");
 }
@@ -77,11 +84,15 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     let cluster = Cluster::sharing(&[("A10", "24Gi"); 4], json!({ "compatibility": { "enabled": true } }));
     let offered = || Vec::from_iter(slices(&cluster).iter().map(|it| it["spec"]["devices"][0].clone()));
     let (first, rig) = (offered().remove(0), cluster.cards());
-    let attribute = |name: &str| first["attributes"][name].as_object().unwrap().values().next().unwrap().clone();
+    let attribute =
+        |name: &str| first["attributes"][name].as_object().unwrap().values().next().unwrap().clone();
     assert_eq!((attribute("model"), attribute("usableMiB")), (json!("Simulated A10"), json!(24448)));
     assert_eq!(attribute("uuid"), rig.card(attribute("index").as_u64().unwrap() as usize).uuid);
     assert!(text(&attribute("pciAddress")).starts_with("0000:1"));
-    assert_eq!((&first["capacity"]["memory"]["value"], &first["capacity"]["cores"]["value"]), (&json!("24448Mi"), &json!("100")));
+    assert_eq!(
+        (&first["capacity"]["memory"]["value"], &first["capacity"]["cores"]["value"]),
+        (&json!("24448Mi"), &json!("100"))
+    );
 
     // What a kubelet does when it registers again, and when it has lost the agent for a while.
     let zero = json!({ "aliquot.dev/memory-mib": "0", "aliquot.dev/cores": "0" });

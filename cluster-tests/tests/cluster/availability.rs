@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::admission::admit;
 
-const CONFIGURATION: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/aliquot-webhook";
+const CONFIGURATION: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/aliquot-webhook";
 
 /// `sharer` is a pod with a share.
 pub fn other_pods_do_not_depend_on_the_webhook(cluster: &mut Cluster, sharer: &str) {
@@ -34,7 +35,8 @@ pub fn other_pods_do_not_depend_on_the_webhook(cluster: &mut Cluster, sharer: &s
 
 /// Has pods admitted without a pause while `work` runs. Not one may be refused or left as it was.
 fn while_pods_are_created(cluster: &Cluster, work: impl FnOnce()) {
-    let (is_done, plane, pod) = (AtomicBool::new(false), &cluster.plane, pod("p", json!({ "memory": "1Gi" })));
+    let (is_done, plane, pod) =
+        (AtomicBool::new(false), &cluster.plane, pod("p", json!({ "memory": "1Gi" })));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_done.load(Relaxed) {
@@ -83,7 +85,11 @@ fn no_pod_notices_a_new_certificate_or_a_replica_that_goes() {
         cluster.route_to([staying]);
         assert_eq!(stdout_of(docker("wait").arg(&leaving.running.main().0)), "0\n");
     });
-    stdout_of(cluster.helm("upgrade aliquot --reuse-values --set placement=spread").arg(ld_preload_tests::repository().join("chart")));
+    stdout_of(
+        cluster
+            .helm("upgrade aliquot --reuse-values --set placement=spread")
+            .arg(ld_preload_tests::repository().join("chart")),
+    );
     admit(&cluster, &pod("p", json!({ "memory": "1Gi" }))).unwrap();
 }
 
@@ -92,9 +98,17 @@ fn no_pod_notices_a_new_certificate_or_a_replica_that_goes() {
 fn a_mounted_certificate_is_swapped_with_no_restart() {
     let mut cluster = Cluster::without_chart(Kubernetes::Plain);
     let mount = |cluster: &Cluster, [certificate, key]: &[String; 2]| {
-        let (metadata, files) = (json!({ "name": "own", "namespace": SYSTEM }), json!({ "tls.crt": certificate, "tls.key": key }));
-        cluster.apply(json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": files }));
-        cluster.webhooks.iter().for_each(|it| _ = cluster.nodes[0].provide_volumes(&cluster.plane, &it.running.pod));
+        let (metadata, files) = (
+            json!({ "name": "own", "namespace": SYSTEM }),
+            json!({ "tls.crt": certificate, "tls.key": key }),
+        );
+        cluster.apply(
+            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": files }),
+        );
+        cluster
+            .webhooks
+            .iter()
+            .for_each(|it| _ = cluster.nodes[0].provide_volumes(&cluster.plane, &it.running.pod));
     };
     let [old, new] = [(); 2].map(|()| new_certificate());
     mount(&cluster, &old);
@@ -102,7 +116,11 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
     let trust = |bundle: &str| {
         let mut webhooks = cluster.plane.get(CONFIGURATION)["webhooks"].take();
         let encoded = Value::from(BASE64_STANDARD.encode(bundle));
-        webhooks.as_array_mut().unwrap().iter_mut().for_each(|it| it["clientConfig"]["caBundle"] = encoded.clone());
+        webhooks
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|it| it["clientConfig"]["caBundle"] = encoded.clone());
         cluster.plane.call("PATCH", CONFIGURATION, &json!({ "webhooks": webhooks })).unwrap();
     };
 
@@ -115,7 +133,9 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
             wait_until("the new certificate", true, || new[0].contains(&served_certificate(webhook.port)));
         }
         trust(&new[0]);
-        wait_until("a pod after the old one is distrusted", true, || admit(&cluster, &pod("p", json!({ "memory": "1Gi" }))).is_ok());
+        wait_until("a pod after the old one is distrusted", true, || {
+            admit(&cluster, &pod("p", json!({ "memory": "1Gi" }))).is_ok()
+        });
     });
 }
 
@@ -123,28 +143,49 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
 #[ignore = "needs Docker and openssl"]
 fn with_only_an_image_and_a_certificate_it_needs_no_cluster_and_refuses_bad_requests() {
     let (dir, [port], [certificate, key]) = (tempfile::tempdir().unwrap(), free_ports(), new_certificate());
-    std::fs::write(dir.path().join("crt"), certificate).and_then(|()| std::fs::write(dir.path().join("key"), key)).unwrap();
-    let mut run = docker(&format!("run --detach --network host --user 0 --workdir /tls --volume {}:/tls", dir.path().display()));
-run.args([aliquot_image(), "aliquot-webhook", "--image=a", "--tls-cert=crt", "--tls-key=key"]);
-let _webhook = Container::start(run.arg(format!("--listen=127.0.0.1:{port}")));
+    std::fs::write(dir.path().join("crt"), certificate)
+        .and_then(|()| std::fs::write(dir.path().join("key"), key))
+        .unwrap();
+    let mut run = docker(&format!(
+        "run --detach --network host --user 0 --workdir /tls --volume {}:/tls",
+        dir.path().display()
+    ));
+    run.args([aliquot_image(), "aliquot-webhook", "--image=a", "--tls-cert=crt", "--tls-key=key"]);
+    let _webhook = Container::start(run.arg(format!("--listen=127.0.0.1:{port}")));
     let post = |body: String| {
-        let request = http().post(format!("https://127.0.0.1:{port}/mutate")).content_type("application/json");
-        request.send(body).map(|mut it| (it.status().as_u16(), it.body_mut().read_to_string().unwrap())).map_err(|it| it.to_string())
+        let request =
+            http().post(format!("https://127.0.0.1:{port}/mutate")).content_type("application/json");
+        request
+            .send(body)
+            .map(|mut it| (it.status().as_u16(), it.body_mut().read_to_string().unwrap()))
+            .map_err(|it| it.to_string())
     };
 
     let review = json!({ "request": { "uid": "7", "operation": "CREATE", "object": pod("p", json!({ "memory": "25%" })) } });
-    let answer: Value = serde_json::from_str(&wait_for("the webhook", || post(review.to_string())).1).unwrap();
-    let patch = String::from_utf8(BASE64_STANDARD.decode(text(&answer["response"]["patch"])).unwrap()).unwrap();
+    let answer: Value =
+        serde_json::from_str(&wait_for("the webhook", || post(review.to_string())).1).unwrap();
+    let patch =
+        String::from_utf8(BASE64_STANDARD.decode(text(&answer["response"]["patch"])).unwrap()).unwrap();
     assert!(patch.contains("aliquot-install") && !patch.contains("memory-mib"), "{patch}");
-    for malformed in ["", "{\"request\":", "{}", &format!("{{\"request\":{{\"object\":{}", "[".repeat(100_000))] {
+    for malformed in
+        ["", "{\"request\":", "{}", &format!("{{\"request\":{{\"object\":{}", "[".repeat(100_000))]
+    {
         assert!(matches!(post(malformed.into()).unwrap().0, 400 | 422), "{malformed:.20}");
     }
 
     // The refusal comes before any of the body.
     let mut client = Command::new("openssl");
-    client.args(["s_client", "-quiet", "-connect", &format!("127.0.0.1:{port}")]).stderr(std::process::Stdio::null());
-    let mut client = Daemon(client.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap());
-    write!(client.0.stdin.as_ref().unwrap(), "POST /mutate HTTP/1.1\r\nHost: a\r\nContent-Length: 99000000\r\n\r\n").unwrap();
+    client
+        .args(["s_client", "-quiet", "-connect", &format!("127.0.0.1:{port}")])
+        .stderr(std::process::Stdio::null());
+    let mut client = Daemon(
+        client.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped()).spawn().unwrap(),
+    );
+    write!(
+        client.0.stdin.as_ref().unwrap(),
+        "POST /mutate HTTP/1.1\r\nHost: a\r\nContent-Length: 99000000\r\n\r\n"
+    )
+    .unwrap();
     let mut status = [0; 12];
     client.0.stdout.as_mut().unwrap().read_exact(&mut status).unwrap();
     assert_eq!(&status, b"HTTP/1.1 413");

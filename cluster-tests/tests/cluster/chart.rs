@@ -34,10 +34,14 @@ fn a_wrong_value_is_refused_by_name() {
 fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
     let cluster = Cluster::sharing(&[("A", "16Gi")], json!({}));
     for mode in ["attach", "dra"] {
-        let words = format!("template --kube-version 1.34.0 --namespace {SYSTEM} --set mode={mode},paths.driverRoot=/run/nvidia/driver");
+        let words = format!(
+            "template --kube-version 1.34.0 --namespace {SYSTEM} --set mode={mode},paths.driverRoot=/run/nvidia/driver"
+        );
         let for_real_cards = stdout_of(&mut helm(&words));
         assert!(for_real_cards.contains("privileged: true") && for_real_cards.contains("/run/nvidia/driver"));
-        let words = format!("apply --server-side --force-conflicts --dry-run=server --warnings-as-errors --namespace {SYSTEM} --filename -");
+        let words = format!(
+            "apply --server-side --force-conflicts --dry-run=server --warnings-as-errors --namespace {SYSTEM} --filename -"
+        );
         cluster.plane.kubectl(&words, &for_real_cards).unwrap();
     }
 
@@ -46,7 +50,11 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
         let helm = std::thread::spawn(move || helm.output().unwrap().status.success());
         let pod = wait_for("the check", || {
             let pod = cluster.system_pods("aliquot-uninstall-check", "", 1).remove(0);
-            if pod["status"]["phase"] == "Pending" { Ok(pod) } else { Err("only the last one is there".into()) }
+            if pod["status"]["phase"] == "Pending" {
+                Ok(pod)
+            } else {
+                Err("only the last one is there".into())
+            }
         });
         let check = cluster.start_server(&pod);
         let has_passed = stdout_of(docker("wait").arg(&check.running.main().0)) == "0\n";
@@ -65,7 +73,9 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
     let mut cluster = cluster;
     (cluster.webhooks, cluster.agents) = Default::default();
     wait_until("the templates to go", 0, || crate::guards::templates(&cluster).len());
-    let left = cluster.kubectl("get mutatingwebhookconfigurations,validatingwebhookconfigurations,deviceclasses --output name");
+    let left = cluster.kubectl(
+        "get mutatingwebhookconfigurations,validatingwebhookconfigurations,deviceclasses --output name",
+    );
     assert_eq!(left.unwrap(), "");
     cluster.apply(pod("afterwards", json!({ "memory": "1Gi" })));
     cluster.placed("afterwards");

@@ -68,16 +68,16 @@ fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
 #[test]
 #[ignore = "needs Docker, and the control plane and nvidia-smi from scripts/install-test-tools"]
 fn attach_mode_holds_containers_to_their_shares_on_the_oldest_kubernetes() {
-let cluster = Cluster::start(Kubernetes::Oldest, json!({}));
-two_annotated_pods_share_one_card(&cluster, &cluster.cards());
-an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(&cluster, &cluster.cards());
-crate::monitoring::a_tenant_is_measured_and_resized_while_it_runs(&cluster);
+    let cluster = Cluster::start(Kubernetes::Oldest, json!({}));
+    two_annotated_pods_share_one_card(&cluster, &cluster.cards());
+    an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(&cluster, &cluster.cards());
+    crate::monitoring::a_tenant_is_measured_and_resized_while_it_runs(&cluster);
 }
 
 fn two_annotated_pods_share_one_card(cluster: &Cluster, rig: &Rig) {
-cluster.apply(example("two-pods.yaml"));
-let pods = ["small", "large"].map(|name| cluster.run_pod(name));
-let [small, large] = pods.each_ref().map(|pod| pod.container("main"));
+    cluster.apply(example("two-pods.yaml"));
+    let pods = ["small", "large"].map(|name| cluster.run_pod(name));
+    let [small, large] = pods.each_ref().map(|pod| pod.container("main"));
 
     let confinement =
         stdout_of(docker("inspect --format {{.Config.User}},{{.HostConfig.ReadonlyRootfs}}").arg(&small.0));
@@ -90,13 +90,13 @@ let [small, large] = pods.each_ref().map(|pod| pod.container("main"));
         );
     }
     assert_they_share_the_card(rig, small, large);
-pods.into_iter().for_each(|pod| cluster.finish(pod));
+    pods.into_iter().for_each(|pod| cluster.finish(pod));
 }
 
 fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(cluster: &Cluster, rig: &Rig) {
-cluster.apply(example("sidecar.yaml"));
-let pod = cluster.run_pod("pipeline");
-let (mut embedder, _) = start_probe(rig, pod.container("embedder"), "", "probe");
+    cluster.apply(example("sidecar.yaml"));
+    let pod = cluster.run_pod("pipeline");
+    let (mut embedder, _) = start_probe(rig, pod.container("embedder"), "", "probe");
     embedder.ok("fill");
 
     assert!(pod.init_output[1].contains("1024MiB"), "{:?}", pod.init_output);
@@ -104,7 +104,7 @@ let (mut embedder, _) = start_probe(rig, pod.container("embedder"), "", "probe")
     assert_eq!(pod.container("embedder").nvidia_smi("compute-apps=name"), "probe\n");
     assert_eq!(pod.container("trainer").nvidia_smi("gpu=memory.total,memory.used"), "9830, 0\n");
     stdout_of(pod.container("proxy").exec("", "sh -c").arg("test ! -e /etc/ld.so.preload"));
-cluster.finish(pod);
+    cluster.finish(pod);
 }
 
 #[test]

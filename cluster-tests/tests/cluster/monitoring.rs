@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 /// The value of the first series of a metric that has `label` in it.
 fn metric(cluster: &Cluster, name: &str, label: &str) -> Option<f64> {
     let all = cluster.agents[0].fetch("/metrics");
-    let line = all.lines().find(|line| line.starts_with(&format!("aliquot_{name}{{")) && line.contains(label))?;
+    let line =
+        all.lines().find(|line| line.starts_with(&format!("aliquot_{name}{{")) && line.contains(label))?;
     line.rsplit(' ').next()?.parse().ok()
 }
 
@@ -31,8 +32,15 @@ impl Prometheus {
         });
         fs::write(dir.join("prometheus.yml"), configuration.to_string()).unwrap();
         let mut command = Command::new(tool("prometheus/usr/bin/prometheus"));
-        command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", &format!("--web.listen-address=127.0.0.1:{port}")]);
-        Self { _daemon: Daemon::start(command.current_dir(dir), &dir.join("prometheus.log")), url: format!("http://127.0.0.1:{port}") }
+        command.args([
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=tsdb",
+            &format!("--web.listen-address=127.0.0.1:{port}"),
+        ]);
+        Self {
+            _daemon: Daemon::start(command.current_dir(dir), &dir.join("prometheus.log")),
+            url: format!("http://127.0.0.1:{port}"),
+        }
     }
 
     /// The value of each series in the answer, once there is one.
@@ -40,10 +48,13 @@ impl Prometheus {
     pub fn query(&self, query: &str) -> Vec<f64> {
         wait_for(query, || {
             let response = http().get(format!("{}/api/v1/query", self.url)).query("query", query).call();
-            let body = response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|it| it.to_string())?;
+            let body =
+                response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|it| it.to_string())?;
             let answer: Value = serde_json::from_str(&body).map_err(|_| body.clone())?;
             assert_eq!(answer["status"], "success", "{query}: {answer}");
-            let values = Vec::from_iter(items(&answer["data"]["result"]).iter().map(|it| text(&it["value"][1]).parse().unwrap()));
+            let values = Vec::from_iter(
+                items(&answer["data"]["result"]).iter().map(|it| text(&it["value"][1]).parse().unwrap()),
+            );
             if values.is_empty() { Err(body) } else { Ok(values) }
         })
     }
@@ -65,10 +76,22 @@ pub fn a_tenant_is_measured_and_resized_while_it_runs(cluster: &Cluster) {
     let (pod, mut probe) = start_greedy_tenant(cluster);
     let of_tenant = |name: &str| metric(cluster, &format!("container_{name}"), "pod=\"greedy\"");
     wait_until("the driver's figure", Some((1536 * MIB) as f64), || of_tenant("driver_memory_bytes"));
-    let figures = ["memory_limit_bytes", "memory_used_bytes", "cores_limit_ratio", "refused_allocations_total", "limit_enforced"];
-    assert_eq!(figures.map(|name| of_tenant(name).unwrap()), [(2048 * MIB) as f64, (1536 * MIB) as f64, 0.2, 1.0, 1.0]);
+    let figures = [
+        "memory_limit_bytes",
+        "memory_used_bytes",
+        "cores_limit_ratio",
+        "refused_allocations_total",
+        "limit_enforced",
+    ];
+    assert_eq!(
+        figures.map(|name| of_tenant(name).unwrap()),
+        [(2048 * MIB) as f64, (1536 * MIB) as f64, 0.2, 1.0, 1.0]
+    );
     wait_until("the throttling to show", true, || of_tenant("throttled_seconds_total") > Some(1.0));
-    assert!(of_tenant("busy_seconds_total").is_some_and(|busy| busy > 0.0 && Some(busy) < of_tenant("throttled_seconds_total")));
+    assert!(
+        of_tenant("busy_seconds_total")
+            .is_some_and(|busy| busy > 0.0 && Some(busy) < of_tenant("throttled_seconds_total"))
+    );
 
     let mut resize = |memory: &str, mib: u64| {
         cluster.kubectl(&format!("annotate --overwrite pod greedy aliquot.dev/memory={memory}")).unwrap();
@@ -101,8 +124,12 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
     let cheat = cluster.run_pod("cheat");
     cluster.kubectl("create poddisruptionbudget guard --selector !none --min-available 2").unwrap();
     // Its own files are its to ruin, and no one else's figures change.
-    let ledger = cluster.nodes[0].root.join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("cheat")["metadata"]["uid"])));
-    let greedys = cluster.nodes[0].root.join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("greedy")["metadata"]["uid"])));
+    let ledger = cluster.nodes[0]
+        .root
+        .join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("cheat")["metadata"]["uid"])));
+    let greedys = cluster.nodes[0]
+        .root
+        .join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("greedy")["metadata"]["uid"])));
     let used = |pod: &str| metric(&cluster, "container_memory_used_bytes", &format!("pod=\"{pod}\""));
     let ruins: [&dyn Fn(); 3] = [
         &|| std::os::unix::fs::symlink(&greedys, &ledger).unwrap(),
@@ -119,7 +146,10 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
     unshimmed.ok(&format!("alloc {}", 3000 * MIB));
     wait_for_text("holds 3300 MiB with a share of 1024 MiB", || cluster.events("cheat"));
     wait_for_text("runs without aliquot's library", || cluster.events("cheat"));
-    assert_eq!(prometheus.query("aliquot_container_limit_enforced{namespace='team', pod='cheat'} == 0"), [0.0]);
+    assert_eq!(
+        prometheus.query("aliquot_container_limit_enforced{namespace='team', pod='cheat'} == 0"),
+        [0.0]
+    );
     prometheus.query("ALERTS{alertname='AliquotShareNotEnforced', pod='cheat', kind='memory'}");
 
     let mut check = Command::new(tool("prometheus/usr/bin/promtool"));
@@ -141,17 +171,30 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
 fn every_query_of_the_chart_finds_its_series(cluster: &Cluster, prometheus: &Prometheus) {
     let installed = cluster.plane.get(&format!("/api/v1/namespaces/{SYSTEM}/configmaps/aliquot-dashboard"));
     let dashboard: Value = serde_json::from_str(text(&installed["data"]["aliquot.json"])).unwrap();
-    let targets = Vec::from_iter(items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])));
+    let targets =
+        Vec::from_iter(items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])));
     assert!(targets.len() > 10);
     for target in targets {
-        prometheus.query(&text(&target["expr"]).replace("$node", ".*").replace("$namespace", NAMESPACE).replace("$__rate_interval", "1m"));
+        prometheus.query(
+            &text(&target["expr"])
+                .replace("$node", ".*")
+                .replace("$namespace", NAMESPACE)
+                .replace("$__rate_interval", "1m"),
+        );
     }
 
     // An alert that is not firing gives nothing, so each of its metrics is asked for too.
-    let rules = http().get(format!("{}/api/v1/rules", prometheus.url)).call().unwrap().body_mut().read_to_string().unwrap();
+    let rules = http()
+        .get(format!("{}/api/v1/rules", prometheus.url))
+        .call()
+        .unwrap()
+        .body_mut()
+        .read_to_string()
+        .unwrap();
     let rules: Value = serde_json::from_str(&rules).unwrap();
     let rules = items(&rules["data"]["groups"][0]["rules"]);
     assert!(rules.len() > 5 && rules.iter().all(|rule| rule["health"] == "ok"), "{rules:?}");
-    let words = rules.iter().flat_map(|rule| text(&rule["query"]).split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let words =
+        rules.iter().flat_map(|rule| text(&rule["query"]).split(|c: char| !c.is_alphanumeric() && c != '_'));
     words.filter(|word| word.starts_with("aliquot_")).for_each(|name| _ = prometheus.query(name));
 }

@@ -11,7 +11,10 @@ use crate::containers::start_probe;
 pub fn cards_of(cluster: &Cluster, name: &str) -> Vec<String> {
     let claim = cluster.claim(name);
     let results = items(&claim["status"]["allocation"]["devices"]["results"]).iter();
-    results.filter(|it| text(&it["request"]).starts_with("card-")).map(|it| text(&it["device"]).into()).collect()
+    results
+        .filter(|it| text(&it["request"]).starts_with("card-"))
+        .map(|it| text(&it["device"]).into())
+        .collect()
 }
 
 pub fn slices(cluster: &Cluster) -> Vec<Value> {
@@ -37,7 +40,11 @@ fn every_kind_of_share_reaches_its_containers() {
 
     let by_model = run(pod("by-model", json!({ "memory": "25%", "card-model": "a100" })));
     assert_eq!(seen(&by_model, "main"), "Simulated A100 80GB, 20448\n");
-    let two = run(with_limits("two", json!({ "memory": "50%", "card-model": "A10" }), json!({ "nvidia.com/gpu": 2 })));
+    let two = run(with_limits(
+        "two",
+        json!({ "memory": "50%", "card-model": "A10" }),
+        json!({ "nvidia.com/gpu": 2 }),
+    ));
     assert_eq!(seen(&two, "main"), "Simulated A10, 12224\n".repeat(2));
     [by_model, two].into_iter().for_each(|pod| cluster.finish(pod));
 
@@ -45,7 +52,10 @@ fn every_kind_of_share_reaches_its_containers() {
     let both = cluster.run_pod("train-and-serve");
     let uuids = ["trainer", "server"].map(|name| both.container(name).nvidia_smi("gpu=uuid"));
     assert!(uuids[0] == uuids[1] && uuids[0].lines().count() == 1, "{uuids:?}");
-    assert_eq!([seen(&both, "trainer"), seen(&both, "server")], ["Simulated A10, 14668\n", "Simulated A10, 8192\n"]);
+    assert_eq!(
+        [seen(&both, "trainer"), seen(&both, "server")],
+        ["Simulated A10, 14668\n", "Simulated A10, 8192\n"]
+    );
     let mut trainer = Probe::start(&mut both.container("trainer").exec("", "probe")).with_context();
     trainer.ok("kernel");
     trainer.ok("fill");
@@ -68,7 +78,11 @@ fn every_kind_of_share_reaches_its_containers() {
     cluster.finish(in_turn);
 
     let limits = json!({ "nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 100 });
-    let mut hami = with_limits("hami", json!({ "nvidia.com/use-gputype": "A1", "nvidia.com/nouse-gputype": "A100" }), limits);
+    let mut hami = with_limits(
+        "hami",
+        json!({ "nvidia.com/use-gputype": "A1", "nvidia.com/nouse-gputype": "A100" }),
+        limits,
+    );
     hami["spec"]["schedulerName"] = "hami-scheduler".into();
     assert_eq!(seen(&run(hami), "main"), "Simulated A10, 3000\n");
     let mut kai = pod("kai", json!({ "card-model": "A10" }));
@@ -94,7 +108,9 @@ fn clear(cluster: &Cluster) {
 
 fn fifty_pods_at_once_are_placed_though_one_is_deleted(cluster: &Cluster) {
     let names = Vec::from_iter((0..50).map(|index| format!("pod-{index}")));
-    cluster.create("", list(names.iter().map(|name| pod(name, json!({ "memory": "1Gi", "cores": "4" }))))).unwrap();
+    cluster
+        .create("", list(names.iter().map(|name| pod(name, json!({ "memory": "1Gi", "cores": "4" })))))
+        .unwrap();
     let mut claims = Vec::from_iter(names.iter().map(|name| cluster.claim(name)));
     cluster.remove(&cluster.pod("pod-7"));
     claims.remove(7);
@@ -103,7 +119,8 @@ fn fifty_pods_at_once_are_placed_though_one_is_deleted(cluster: &Cluster) {
     assert_eq!(plugin.prepare(&claims).unwrap().into_iter().map(Result::unwrap).count(), 49);
     // 25 on each card take all its cores, though not its memory.
     let first_card = cards_of(cluster, "pod-0");
-    let beside = names.iter().filter(|name| *name != "pod-7" && cards_of(cluster, name) == first_card).count();
+    let beside =
+        names.iter().filter(|name| *name != "pod-7" && cards_of(cluster, name) == first_card).count();
     assert!([24, 25].contains(&beside), "{beside}");
     plugin.unprepare(&claims);
     clear(cluster);
@@ -111,9 +128,14 @@ fn fifty_pods_at_once_are_placed_though_one_is_deleted(cluster: &Cluster) {
 
 fn claims_are_prepared_in_any_order_and_again(cluster: &Cluster) {
     set_quota(cluster, json!({ "requests.aliquot.dev/memory-mib": "32000" }));
-    cluster.apply(list([pod("small", json!({ "memory": "1024Mi" })), with_limits("large", json!({}), json!({ "aliquot.dev/memory-mib": 30480 }))]));
+    cluster.apply(list([
+        pod("small", json!({ "memory": "1024Mi" })),
+        with_limits("large", json!({}), json!({ "aliquot.dev/memory-mib": 30480 })),
+    ]));
     assert_eq!(quota_used(cluster), json!({ "requests.aliquot.dev/memory-mib": "31504" }));
-    assert!(cluster.create("", pod("over", json!({ "memory": "2%" }))).unwrap_err().contains("exceeded quota"));
+    assert!(
+        cluster.create("", pod("over", json!({ "memory": "2%" }))).unwrap_err().contains("exceeded quota")
+    );
     cluster.kubectl("delete resourcequota quota").unwrap();
 
     let [large, small] = ["large", "small"].map(|name| cluster.run_pod(name));
@@ -164,7 +186,8 @@ fn a_full_node_asks_for_a_copy_of_itself(cluster: &mut Cluster) {
 #[test]
 #[ignore = "needs Docker, and the control plane and nvidia-smi from scripts/install-test-tools"]
 fn an_oversubscribed_card_fails_only_the_call_that_finds_it_full() {
-    let cluster = Cluster::sharing(&[("A", "16Gi")], json!({ "oversubscription": { "memory": 1.5, "cores": 2 } }));
+    let cluster =
+        Cluster::sharing(&[("A", "16Gi")], json!({ "oversubscription": { "memory": 1.5, "cores": 2 } }));
     let share = |name| pod(name, json!({ "memory": "8Gi", "cores": "50" }));
     cluster.apply(list(["a", "b", "c"].map(share)));
     let (pods, rig) = (["a", "b", "c"].map(|name| cluster.run_pod(name)), cluster.cards());
@@ -176,7 +199,10 @@ fn an_oversubscribed_card_fails_only_the_call_that_finds_it_full() {
     let held = a.ok(&piece)[0];
     b.ok(&piece);
     assert_eq!(c.status(&piece), OUT_OF_MEMORY);
-    assert_eq!(pods.each_ref().map(|pod| pod.main().nvidia_smi("gpu=memory.used")), ["7300\n", "7300\n", "300\n"]);
+    assert_eq!(
+        pods.each_ref().map(|pod| pod.main().nvidia_smi("gpu=memory.used")),
+        ["7300\n", "7300\n", "300\n"]
+    );
     a.ok(&format!("free {held}"));
     c.ok(&piece);
 }
@@ -196,7 +222,8 @@ fn shares_fill_the_tightest_card_unless_they_ask_to_spread() {
             (version() == before).then_some(card.clone()).ok_or(String::new())
         })
     };
-    let [roomy, tight] = [("roomy", "20Gi"), ("tight", "70Gi")].map(|(name, size)| place(name, json!({ "memory": size })));
+    let [roomy, tight] =
+        [("roomy", "20Gi"), ("tight", "70Gi")].map(|(name, size)| place(name, json!({ "memory": size })));
 
     assert_eq!(place("fits-both", json!({ "memory": "8Gi" })), tight);
     assert_eq!(place("fits-one", json!({ "memory": "50%" })), roomy);

@@ -21,12 +21,23 @@ fn leaving(cluster: &Cluster) -> Vec<String> {
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
 fn only_enough_pods_on_one_card_are_evicted_and_only_where_it_helps() {
     let cluster = Cluster::sharing(&[("A", "16512Mi"), ("B", "16512Mi")], json!({}));
-    for (name, value, policy) in [("low", 1, "PreemptLowerPriority"), ("middle", 2, "PreemptLowerPriority"), ("high", 9, "PreemptLowerPriority"), ("polite", 9, "Never")] {
+    for (name, value, policy) in [
+        ("low", 1, "PreemptLowerPriority"),
+        ("middle", 2, "PreemptLowerPriority"),
+        ("high", 9, "PreemptLowerPriority"),
+        ("polite", 9, "Never"),
+    ] {
         let class = json!({ "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": name }, "value": value, "preemptionPolicy": policy });
         cluster.apply(class);
     }
-    let mut occupants = [("a1", "4Gi", "low"), ("a2", "4Gi", "low"), ("a3", "8Gi", "middle"), ("b-kueue", "8Gi", "low"), ("b-guarded", "8Gi", "low")]
-        .map(|(name, memory, class)| ranked(name, memory, class));
+    let mut occupants = [
+        ("a1", "4Gi", "low"),
+        ("a2", "4Gi", "low"),
+        ("a3", "8Gi", "middle"),
+        ("b-kueue", "8Gi", "low"),
+        ("b-guarded", "8Gi", "low"),
+    ]
+    .map(|(name, memory, class)| ranked(name, memory, class));
     occupants[3]["metadata"]["labels"]["kueue.x-k8s.io/managed"] = "true".into();
     for pod in &mut occupants {
         pod["metadata"]["annotations"]["aliquot.dev/card-model"] = text(&pod["metadata"]["name"])[..1].into();
@@ -36,7 +47,8 @@ fn only_enough_pods_on_one_card_are_evicted_and_only_where_it_helps() {
     cluster.kubectl("create poddisruptionbudget guard --selector app=b-guarded --min-available 1").unwrap();
     ["a3", "b-kueue"].into_iter().for_each(|name| _ = cluster.placed(name));
 
-    let mut hopeless = [("polite", "polite"), ("equal", "low"), ("no-cpu", "high"), ("wants-b", "high")].map(|(name, class)| ranked(name, "8Gi", class));
+    let mut hopeless = [("polite", "polite"), ("equal", "low"), ("no-cpu", "high"), ("wants-b", "high")]
+        .map(|(name, class)| ranked(name, "8Gi", class));
     hopeless[2]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = 999.into();
     hopeless[3]["metadata"]["annotations"]["aliquot.dev/card-model"] = "B".into();
     cluster.apply(list(hopeless));
