@@ -15,7 +15,7 @@ use crate::clock::{self, Every};
 use crate::tenant::Tenant;
 use crate::thread;
 
-const INTERVAL: Nanos = 250 * MILLISECOND;
+const INTERVAL: Nanos = 500 * MILLISECOND;
 
 pub struct Follower {
     started: Once,
