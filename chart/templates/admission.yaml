@@ -72,6 +72,26 @@ webhooks:
         expression: >-
           {{- include "aliquot.hasKey" (list "oldObject.metadata.annotations" "^policy[.]aliquot[.]dev/") | nindent 10 }}
 ---
+# Configurations are called in the order of their names, and one that a pod did not match is not called again.
+# This one sees the shares that other webhooks add, as Kubeflow's PodDefaults and policy engines do.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  annotations: {{ toJson .Values.webhook.configurationAnnotations }}
+  {{- include "aliquot.metadata" (list . "zz-aliquot-webhook") | nindent 2 }}
+webhooks:
+  - name: late.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
+    rules: {{ $create }}
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: has-no-share-yet
+        expression: >-
+          !{{ include "aliquot.hasKey" (list "object.metadata.annotations" "^booking[.]aliquot[.]dev/record$") }}
+      - name: asks-for-a-share
+        expression: >-
+          {{- include "aliquot.asksForShare" (list . "object") | nindent 10 }}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:

@@ -11,7 +11,7 @@ rules:
   {{- if $makesCertificates }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-    resourceNames: [aliquot-webhook]
+    resourceNames: [aliquot-webhook, zz-aliquot-webhook]
     verbs: [get, patch]
   {{- end }}
   {{- if $isDra }}

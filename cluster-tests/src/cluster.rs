@@ -145,6 +145,15 @@ impl Cluster {
         self.wait_until_ready(node);
     }
 
+    /// Kills a replica of the webhook, and starts it again.
+    pub fn restart_webhook(&mut self, replica: usize) {
+        let name = self.webhooks.remove(replica).running.pod["metadata"]["name"].clone();
+        let pod = self.plane.get(&format!("/api/v1/namespaces/{SYSTEM}/pods/{}", text(&name)));
+        self.webhooks.insert(replica, self.start_server(&pod));
+        wait_until("the webhook", "ok\n", || self.webhooks[replica].fetch("/readyz"));
+        self.route_to(self.webhooks.iter().map(|webhook| webhook.port));
+    }
+
     fn start_agent(&mut self, node: usize, edit: impl FnOnce(&mut Value)) -> Server {
         let mut pod = self.system_pods("aliquot-agent", &self.nodes[node].name, 1).remove(0);
         edit(&mut pod);

@@ -71,6 +71,14 @@ fn add_unshimmed_probe(root: &std::path::Path) {
     }
 }
 
+/// Runs a command that starts a probe in a container. It gives the probe, with a context, and its PID on the host.
+pub fn start_probe(rig: &Rig, card: usize, command: &mut Command) -> (Probe, u32) {
+    let before = rig.card(card);
+    let probe = Probe::start(command).with_context();
+    let pids = rig.card(card).processes.into_iter().filter_map(|process| process.pid);
+    (probe, pids.into_iter().find(|&pid| before.process(pid).is_none()).expect("the probe is on the card"))
+}
+
 /// A container that is removed when dropped.
 pub struct Container(pub String);
 
@@ -94,6 +102,13 @@ impl Container {
     /// The host's PID of its first process.
     pub fn pid(&self) -> u32 {
         stdout_of(docker("inspect --format {{.State.Pid}}").arg(&self.0)).trim().parse().unwrap()
+    }
+
+    /// The most memory that its first process has had resident.
+    pub fn peak_mib(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
+        kib.parse::<f64>().unwrap() / 1024.0
     }
 
     /// What `nvidia-smi` answers inside to `--query-QUERY`.

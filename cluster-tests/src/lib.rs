@@ -1,22 +1,26 @@
 //! A real control plane on loopback, and a stand-in for the kubelet that starts real Docker containers.
 
+mod certificate;
 mod cluster;
 mod control_plane;
 mod docker;
 mod kubelet;
 mod manifests;
 mod plugin;
+mod prometheus;
 mod service;
 mod volumes;
 
 use std::time::{Duration, Instant};
 
+pub use certificate::new_certificate;
 pub use cluster::{Cluster, NAMESPACE, SYSTEM, Server};
 pub use control_plane::{ControlPlane, Daemon, Kubernetes, free_ports, http};
-pub use docker::{Container, aliquot_image, docker, workload_image};
+pub use docker::{Container, aliquot_image, docker, start_probe, workload_image};
 pub use kubelet::{Node, RunningPod};
-pub use manifests::{example, list, pod};
+pub use manifests::{example, example_objects, list, pod, yaml_objects};
 pub use plugin::Plugin;
+pub use prometheus::Prometheus;
 use serde_json::Value;
 
 /// Polls until `check` has an answer. Its last error explains a time-out.

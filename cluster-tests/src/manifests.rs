@@ -11,6 +11,19 @@ pub fn example(file: &str) -> String {
     manifest.replace("your-cuda-image", workload_image())
 }
 
+/// The documents in a file from `examples/`.
+pub fn example_objects(file: &str) -> Vec<Value> {
+    yaml_objects(&example(file))
+}
+
+/// The documents in a YAML text.
+pub fn yaml_objects(text: &str) -> Vec<Value> {
+    text.split("\n---\n")
+        .map(|document| serde_saphyr::from_str(document).unwrap())
+        .filter(Value::is_object)
+        .collect()
+}
+
 /// A pod that meets the `restricted` standard, with a container `main` that sleeps. Keys without a domain
 /// are put in aliquot's.
 pub fn pod(name: &str, annotations: Value) -> Value {

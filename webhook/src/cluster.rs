@@ -19,7 +19,7 @@ pub struct Options {
     /// The namespace that the webhook runs in. Without it, the API server is never called
     #[arg(long, value_name = "NAME")]
     namespace: Option<String>,
-    /// The name of its Service, its Secret, its Lease and its two webhook configurations
+    /// The name of its Service, its Secret, its Lease and its webhook configurations, one of which has zz- in front
     #[arg(long, default_value = "aliquot-webhook")]
     name: String,
     /// How long a template for claims is kept after its last pod was created

@@ -139,6 +139,25 @@ fn a_spec_brings_the_card_the_driver_the_library_and_the_policy() {
 }
 
 #[test]
+fn the_gpu_operators_spec_for_all_cards_gives_one_card_and_is_the_last_resort() {
+    let host = Host::new();
+    let files = ["nvidia0", "nvidia1", "nvidia10", "nvidiactl", "nvidia-uvm", "nvidia-caps/nvidia-cap1"];
+    let all = json!({ "deviceNodes": files.map(|name| json!({ "path": format!("/dev/{name}") })) });
+    let spec =
+        json!({ "kind": "management.nvidia.com/gpu", "devices": [{ "name": "all", "containerEdits": all }] });
+    fs::create_dir(host.path("etc")).unwrap();
+    fs::write(host.path("etc/management.nvidia.com-gpu.yaml"), spec.to_string()).unwrap();
+    let files_of_card = || {
+        let toolkit = Toolkit::find(&[&host.path("etc")], &survey("1.2")).unwrap();
+        toolkit.edits_for([Uuid(1)].into_iter()).unwrap()[1]["deviceNodes"].clone()
+    };
+
+    assert_eq!(files_of_card(), json!([3, 4, 1].map(|index| &all["deviceNodes"][index])));
+    host.install_driver("1.2");
+    assert_eq!(files_of_card(), json!([{ "path": "/dev/nvidia1" }]));
+}
+
+#[test]
 fn a_kill_at_any_step_of_preparing_or_unpreparing_is_mended_by_the_next_call() {
     let (host, grants) = prepared();
     let whole = host.contents();

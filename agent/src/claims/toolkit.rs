@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use aliquot_cluster::json::{items, string};
 use aliquot_share::Uuid;
 use anyhow::{Context, Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cdi;
 use crate::driver::{Condition, Found, Survey};
 use crate::files;
 
-/// As `nvidia-ctk` writes it, and as NVIDIA's device plugin does.
-const KINDS: [&str; 2] = ["nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu"];
+/// As `nvidia-ctk` writes it, as NVIDIA's device plugin does, and as the GPU operator does. The best is first.
+const KINDS: [&str; 3] = ["nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu", OPERATORS_KIND];
+/// Its only device has all the node's device files. Without the device plugin, the operator makes no other spec.
+const OPERATORS_KIND: &str = "management.nvidia.com/gpu";
+const CONTROL_FILES: [&str; 3] = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"];
 const MAX_BYTES: u64 = 4 << 20;
 const ADVICE: &str = "run `nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml` on the node";
 
@@ -25,7 +28,7 @@ pub struct Toolkit {
 }
 
 impl Toolkit {
-    /// The first spec that is for the driver that runs now, and has all its healthy cards.
+    /// The best spec that is for the driver that runs now, and has all its healthy cards.
     pub fn find(dirs: &[&PathBuf], survey: &Survey) -> Result<Self> {
         let Some(Ok(driver_version)) = &survey.driver else { bail!("the driver is not running") };
         let is_candidate = |name: &String| {
@@ -34,15 +37,16 @@ impl Toolkit {
         let paths = dirs
             .iter()
             .flat_map(|dir| files::names_in(dir).into_iter().filter(is_candidate).map(|it| dir.join(it)));
-        let mut faults = Vec::new();
+        let (mut found, mut faults) = (Vec::new(), Vec::new());
         for path in paths {
-            let toolkit = read(&path)
-                .and_then(|spec| spec.map(|it| Self::from_spec(&it, driver_version, survey)).transpose());
-            match toolkit {
-                Ok(Some(toolkit)) => return Ok(toolkit),
-                Ok(None) => {}
+            let ranked = |(rank, spec)| Ok((rank, Self::from_spec(&spec, driver_version, survey)?));
+            match read(&path).and_then(|spec| spec.map(ranked).transpose()) {
+                Ok(toolkit) => found.extend(toolkit),
                 Err(error) => faults.push(format!(" ({}: {error:#})", path.display())),
             }
+        }
+        if let Some((_, toolkit)) = found.into_iter().min_by_key(|&(rank, _)| rank) {
+            return Ok(toolkit);
         }
         bail!("there is no usable CDI spec for NVIDIA's cards in {dirs:?}{}; {ADVICE}", faults.concat())
     }
@@ -59,8 +63,13 @@ impl Toolkit {
 
         let mut cards = BTreeMap::new();
         for card in &survey.cards {
-            match device_for(card, items(&spec["devices"])) {
-                Some(device) => _ = cards.insert(card.uuid, device["containerEdits"].clone()),
+            let edits = if spec["kind"] == OPERATORS_KIND {
+                own_files(card, &spec["devices"][0])
+            } else {
+                device_for(card, items(&spec["devices"])).map(|device| device["containerEdits"].clone())
+            };
+            match edits {
+                Some(edits) => _ = cards.insert(card.uuid, edits),
                 None if card.condition == Condition::Healthy => bail!("it has no device for {}", card.uuid),
                 None => {}
             }
@@ -90,8 +99,17 @@ fn device_for<'a>(card: &Found, devices: &'a [Value]) -> Option<&'a Value> {
         .or_else(|| devices.iter().find(has_file))
 }
 
-/// Nothing if the file is another vendor's.
-fn read(path: &Path) -> Result<Option<Value>> {
+/// The edits of a device that stands for all cards, with only the files that one card needs.
+fn own_files(card: &Found, all: &Value) -> Option<Value> {
+    let (own, files) =
+        (format!("/dev/nvidia{}", card.place.minor?), items(&all["containerEdits"]["deviceNodes"]));
+    let own = files.iter().find(|file| file["path"] == own)?;
+    let control = files.iter().filter(|file| CONTROL_FILES.contains(&string(&file["path"])));
+    Some(json!({ "deviceNodes": Vec::from_iter(control.chain([own])) }))
+}
+
+/// A spec and the rank of its kind, or nothing if the file is another vendor's.
+fn read(path: &Path) -> Result<Option<(usize, Value)>> {
     if !path.is_file() || path.metadata()?.len() > MAX_BYTES {
         return Ok(None);
     }
@@ -105,5 +123,5 @@ fn read(path: &Path) -> Result<Option<Value>> {
             serde_saphyr::from_str(&text).map_err(|error| anyhow::anyhow!("{:.200}", error.to_string()))?
         }
     };
-    Ok(KINDS.contains(&string(&spec["kind"])).then_some(spec))
+    Ok(KINDS.iter().position(|kind| spec["kind"] == *kind).map(|rank| (rank, spec)))
 }

@@ -58,13 +58,8 @@ fn served_certificate(port: u16) -> String {
     printed.split("-----").nth(2).unwrap_or_else(|| panic!("{printed}")).to_owned()
 }
 
-/// A certificate and its key, in PEM.
-fn new_certificate() -> [String; 2] {
-    let flags = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 -keyout - -subj /CN=test -addext";
-    let name = format!("subjectAltName=DNS:aliquot-webhook.{SYSTEM}.svc");
-    let both = stdout_of(Command::new("openssl").args(flags.split(' ')).arg(name));
-    let (key, certificate) = both.split_at(both.find("-----BEGIN CERTIFICATE").unwrap());
-    [certificate.into(), key.into()]
+fn webhook_certificate() -> [String; 2] {
+    new_certificate(&format!("DNS:aliquot-webhook.{SYSTEM}.svc"))
 }
 
 #[test]
@@ -110,7 +105,7 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
             .iter()
             .for_each(|it| _ = cluster.nodes[0].provide_volumes(&cluster.plane, &it.running.pod));
     };
-    let [old, new] = [(); 2].map(|()| new_certificate());
+    let [old, new] = [(); 2].map(|()| webhook_certificate());
     mount(&cluster, &old);
     cluster.install(json!({ "webhook": { "certificate": { "secretName": "own", "caBundle": old[0] } } }));
     let trust = |bundle: &str| {
@@ -142,7 +137,8 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
 #[test]
 #[ignore = "needs Docker and openssl"]
 fn with_only_an_image_and_a_certificate_it_needs_no_cluster_and_refuses_bad_requests() {
-    let (dir, [port], [certificate, key]) = (tempfile::tempdir().unwrap(), free_ports(), new_certificate());
+    let (dir, [port], [certificate, key]) =
+        (tempfile::tempdir().unwrap(), free_ports(), webhook_certificate());
     std::fs::write(dir.path().join("crt"), certificate)
         .and_then(|()| std::fs::write(dir.path().join("key"), key))
         .unwrap();

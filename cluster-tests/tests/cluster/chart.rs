@@ -6,7 +6,7 @@ use cluster_tests::*;
 use ld_preload_tests::{failure_of, repository, stdout_of, tool};
 use serde_json::json;
 
-fn helm(words: &str) -> Command {
+pub fn helm(words: &str) -> Command {
     let mut command = Command::new(tool("clients/bin/helm"));
     command.args(words.split(' ')).arg(repository().join("chart"));
     command

@@ -4,23 +4,10 @@ use cluster_tests::*;
 use ld_preload_tests::*;
 use serde_json::json;
 
-/// A probe with a context in a container, and its PID as the tests see it.
-pub fn start_probe(rig: &Rig, container: &Container, flags: &str, command: &str) -> (Probe, u32) {
-    let before = rig.card(0);
-    let probe = Probe::start(&mut container.exec(flags, command)).with_context();
-    let newcomer = rig
-        .card(0)
-        .processes
-        .iter()
-        .filter_map(|process| process.pid)
-        .find(|&pid| before.process(pid).is_none());
-    (probe, newcomer.expect("the probe is on the card"))
-}
-
 /// Checks two containers that were given 25% with 30 cores, and 8Gi with 60.
 fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
     let mut tenants = [(small, 4096, 1000), (large, 8192, 3000)].map(|(container, cap, taken)| {
-        let (mut probe, pid) = start_probe(rig, container, "", "probe resolver");
+        let (mut probe, pid) = start_probe(rig, 0, &mut container.exec("", "probe resolver"));
         probe.ok("kernel");
         probe.ok(&format!("alloc {}", (taken - 302) * MIB));
         (container, cap, taken, probe, pid)
@@ -44,7 +31,7 @@ fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
     for (container, cap, _, probe, pid) in &mut tenants {
         // With no environment, and as another user, a process still has the container's budget.
         let (mut stranger, stranger_pid) =
-            start_probe(rig, container, "--user 4321", "env -i /usr/bin/probe dlsym");
+            start_probe(rig, 0, &mut container.exec("--user 4321", "env -i /usr/bin/probe dlsym"));
         assert_eq!(stranger.ok("info")[0], *cap * MIB);
         stranger.ok("fill");
         let held = |pid| rig.card(0).process(pid).map_or(0, |process| process.memory_bytes);
@@ -96,7 +83,7 @@ fn two_annotated_pods_share_one_card(cluster: &Cluster, rig: &Rig) {
 fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(cluster: &Cluster, rig: &Rig) {
     cluster.apply(example("sidecar.yaml"));
     let pod = cluster.run_pod("pipeline");
-    let (mut embedder, _) = start_probe(rig, pod.container("embedder"), "", "probe");
+    let (mut embedder, _) = start_probe(rig, 0, &mut pod.container("embedder").exec("", "probe"));
     embedder.ok("fill");
 
     assert!(pod.init_output[1].contains("1024MiB"), "{:?}", pod.init_output);

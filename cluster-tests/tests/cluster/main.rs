@@ -9,3 +9,4 @@ mod guards;
 mod monitoring;
 mod placement;
 mod preemption;
+mod stack;

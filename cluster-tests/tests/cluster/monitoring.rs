@@ -15,51 +15,6 @@ fn metric(cluster: &Cluster, name: &str, label: &str) -> Option<f64> {
     line.rsplit(' ').next()?.parse().ok()
 }
 
-pub struct Prometheus {
-    _daemon: Daemon,
-    pub url: String,
-}
-
-impl Prometheus {
-    /// It scrapes the first agent as the ServiceMonitor would, and evaluates the chart's alerts.
-    pub fn start(cluster: &Cluster) -> Self {
-        let ([port], dir) = (free_ports(), cluster.plane.dir());
-        let target = json!({ "targets": [format!("127.0.0.1:{}", cluster.agents[0].port)], "labels": { "namespace": SYSTEM } });
-        let configuration = json!({
-            "global": { "scrape_interval": "500ms", "evaluation_interval": "500ms" },
-            "rule_files": [repository().join("chart/files/alerts.yaml")],
-            "scrape_configs": [{ "job_name": "agent", "honor_labels": true, "static_configs": [target] }],
-        });
-        fs::write(dir.join("prometheus.yml"), configuration.to_string()).unwrap();
-        let mut command = Command::new(tool("prometheus/usr/bin/prometheus"));
-        command.args([
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=tsdb",
-            &format!("--web.listen-address=127.0.0.1:{port}"),
-        ]);
-        Self {
-            _daemon: Daemon::start(command.current_dir(dir), &dir.join("prometheus.log")),
-            url: format!("http://127.0.0.1:{port}"),
-        }
-    }
-
-    /// The value of each series in the answer, once there is one.
-    #[track_caller]
-    pub fn query(&self, query: &str) -> Vec<f64> {
-        wait_for(query, || {
-            let response = http().get(format!("{}/api/v1/query", self.url)).query("query", query).call();
-            let body =
-                response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|it| it.to_string())?;
-            let answer: Value = serde_json::from_str(&body).map_err(|_| body.clone())?;
-            assert_eq!(answer["status"], "success", "{query}: {answer}");
-            let values = Vec::from_iter(
-                items(&answer["data"]["result"]).iter().map(|it| text(&it["value"][1]).parse().unwrap()),
-            );
-            if values.is_empty() { Err(body) } else { Ok(values) }
-        })
-    }
-}
-
 /// A pod with 2Gi and 20 cores that has run into both.
 fn start_greedy_tenant(cluster: &Cluster) -> (RunningPod, Probe) {
     cluster.apply(pod("greedy", json!({ "memory": "2Gi", "cores": "20" })));

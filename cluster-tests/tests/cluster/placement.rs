@@ -5,7 +5,6 @@ use ld_preload_tests::*;
 use serde_json::{Value, json};
 
 use crate::admission::{quota_used, set_quota};
-use crate::containers::start_probe;
 
 /// The device names of a pod's cards.
 pub fn cards_of(cluster: &Cluster, name: &str) -> Vec<String> {
@@ -194,7 +193,8 @@ fn an_oversubscribed_card_fails_only_the_call_that_finds_it_full() {
     cluster.apply(share("d"));
     cluster.unschedulable("d");
 
-    let [mut a, mut b, mut c] = pods.each_ref().map(|pod| start_probe(&rig, pod.main(), "", "probe").0);
+    let [mut a, mut b, mut c] =
+        pods.each_ref().map(|pod| start_probe(&rig, 0, &mut pod.main().exec("", "probe")).0);
     let piece = format!("alloc {}", 7000 * MIB);
     let held = a.ok(&piece)[0];
     b.ok(&piece);

@@ -5,7 +5,6 @@ mod cost;
 mod limiter;
 mod manners;
 mod plot;
-mod scrape;
 
 use clap::Parser;
 use limiter::Limiter;
@@ -16,7 +15,6 @@ enum Part {
     Together,
     Manners,
     Cost,
-    Scrape,
 }
 
 #[derive(Parser)]
@@ -59,9 +57,6 @@ fn main() {
     }
     if is_wanted(Part::Manners) {
         manners::print(&limiters);
-    }
-    if is_wanted(Part::Scrape) {
-        scrape::print();
     }
     if is_wanted(Part::Cost) {
         cost::print(&limiters);

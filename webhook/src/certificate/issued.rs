@@ -29,7 +29,8 @@ pub struct Issuer {
     host: String,
     lifetime: Duration,
     secrets: Api<DynamicObject>,
-    configurations: [Api<DynamicObject>; 2],
+    /// Each with its name.
+    configurations: [(Api<DynamicObject>, String); 3],
 }
 
 fn as_webhook() -> PatchParams {
@@ -59,8 +60,9 @@ impl Issuer {
             lifetime,
             secrets: api::of::<Secret>(client, Some(own_namespace)),
             configurations: [
-                api::of::<MutatingWebhookConfiguration>(client, None),
-                api::of::<ValidatingWebhookConfiguration>(client, None),
+                (api::of::<MutatingWebhookConfiguration>(client, None), own_name.clone()),
+                (api::of::<MutatingWebhookConfiguration>(client, None), format!("zz-{own_name}")),
+                (api::of::<ValidatingWebhookConfiguration>(client, None), own_name.clone()),
             ],
         }
     }
@@ -76,8 +78,8 @@ impl Issuer {
         };
         let bundle =
             BASE64_STANDARD.encode(Vec::from_iter(pairs.values().flat_map(|pair| pair.chain.clone())));
-        for configurations in &self.configurations {
-            let present = api::to_json(configurations.get(&self.name).await?);
+        for (configurations, name) in &self.configurations {
+            let present = api::to_json(configurations.get(name).await?);
             let stale =
                 items(&present["webhooks"]).iter().filter(|it| it["clientConfig"]["caBundle"] != bundle);
             let fresh = Vec::from_iter(
@@ -85,7 +87,7 @@ impl Issuer {
             );
             if !fresh.is_empty() {
                 configurations
-                    .patch(&self.name, &as_webhook(), &Patch::Strategic(json!({ "webhooks": fresh })))
+                    .patch(name, &as_webhook(), &Patch::Strategic(json!({ "webhooks": fresh })))
                     .await?;
             }
         }

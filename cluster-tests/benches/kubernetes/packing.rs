@@ -1,0 +1,136 @@
+//! Replays a workload against the real scheduler, with a real agent on each node, and counts the cards in use.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use cluster_tests::*;
+use serde_json::{Value, json};
+
+use crate::print_heading;
+use crate::workload::{self, CARD_GIB, Share, Step};
+
+const PODS: &str = "/api/v1/namespaces/team/pods";
+const CLAIMS: &str = "/apis/resource.k8s.io/v1/resourceclaims";
+
+#[derive(clap::Args)]
+#[group(id = "packing")]
+pub struct Options {
+    /// Each has 8 cards
+    #[arg(long, default_value_t = 50)]
+    nodes: usize,
+    /// The pods that are there at once
+    #[arg(long, default_value_t = 400)]
+    population: usize,
+    /// How many of them are replaced
+    #[arg(long, default_value_t = 200)]
+    turnover: usize,
+    /// How many come at once
+    #[arg(long, value_delimiter = ',', default_value = "1,50")]
+    bursts: Vec<usize>,
+    /// Measure only these
+    #[arg(long, value_delimiter = ',', default_value = "no-claims,whole,unsteered,packed,profile")]
+    strategies: Vec<Strategy>,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Strategy {
+    NoClaims,
+    Whole,
+    Unsteered,
+    Packed,
+    Profile,
+}
+
+impl Strategy {
+    fn pod(self, Share { id, gib, cores }: Share) -> Value {
+        let share = |placement| json!({ "memory": format!("{gib}Gi"), "cores": cores.to_string(), "placement": placement });
+        let annotations = match self {
+            Self::NoClaims => json!({}),
+            Self::Whole => json!({ "memory": format!("{CARD_GIB}Gi"), "placement": "any" }),
+            Self::Unsteered => share("any"),
+            Self::Packed | Self::Profile => share("pack"),
+        };
+        let mut pod = pod(&format!("pod-{id}"), annotations);
+        pod["metadata"]["labels"]["id"] = id.to_string().into();
+        if self == Self::Profile {
+            pod["spec"]["schedulerName"] = "aliquot-pack".into();
+        }
+        pod
+    }
+}
+
+pub fn print(options: &Options) {
+    // The simulated driver keeps 128 MiB of a card.
+    let size = format!("{}Mi", CARD_GIB * 1024 + 128);
+    let mut cluster = Cluster::sharing(&[("A", size.as_str()); 8], json!({}));
+    cluster.plane.configure_scheduler(&example("scheduler-profile.yaml"));
+    (1..options.nodes).for_each(|_| cluster.add_node());
+    (1..options.nodes).for_each(|node| cluster.wait_until_ready(node));
+
+    let columns =
+        ["Arrivals", "Strategy", "Cards in use", "Lower bound", "Pods waiting", "Pods bound a second"];
+    print_heading("Packing", &columns);
+    for &burst in &options.bursts {
+        let steps = workload::steps(options.seed, options.population, options.turnover, burst);
+        for &strategy in &options.strategies {
+            let placing: Duration = steps.iter().map(|step| play(&cluster.plane, step, strategy)).sum();
+            let rate = (options.population + options.turnover) as f64 / placing.as_secs_f64();
+            let waiting = cluster.pods().iter().filter(|pod| pod["spec"]["nodeName"].is_null()).count();
+            let (cards, bound) = (cards_in_use(&cluster.plane), workload::lower_bound(&steps));
+            println!("| {burst} at a time | {strategy:?} | {cards} | {bound} | {waiting} | {rate:.1} |");
+
+            cluster.plane.call("DELETE", PODS, &json!({ "gracePeriodSeconds": 0 })).unwrap();
+            wait_until("the claims to go", 0, || cluster.plane.list(&format!("{CLAIMS}?limit=1")).len());
+        }
+    }
+}
+
+/// Gives the time from the first arrival until the scheduler has decided on the last.
+fn play(plane: &ControlPlane, step: &Step, strategy: Strategy) -> Duration {
+    let mut freed = Vec::new();
+    for id in &step.departures {
+        let pod =
+            plane.call("DELETE", &format!("{PODS}/pod-{id}"), &json!({ "gracePeriodSeconds": 0 })).unwrap();
+        freed.extend(
+            pod["status"]["resourceClaimStatuses"][0]["resourceClaimName"].as_str().map(str::to_owned),
+        );
+    }
+    for claim in freed {
+        let path = format!("/apis/resource.k8s.io/v1/namespaces/{NAMESPACE}/resourceclaims/{claim}");
+        poll(|| {
+            plane.call("GET", &path, &Value::Null).ok().is_none_or(|it| it["status"]["allocation"].is_null())
+        });
+    }
+
+    let began = Instant::now();
+    for &share in &step.arrivals {
+        plane.call("POST", PODS, &strategy.pod(share)).unwrap();
+    }
+    for share in &step.arrivals {
+        poll(|| {
+            let pod = plane.get(&format!("{PODS}/pod-{}", share.id));
+            let reason = pod["status"]["conditions"][0]["message"].as_str().unwrap_or_default();
+            pod["spec"]["nodeName"].is_string()
+                || reason.contains("Insufficient")
+                || reason.contains("cannot allocate")
+        });
+    }
+    began.elapsed()
+}
+
+/// More often than the tests' own polling, since the wait is what is measured.
+fn poll(is_done: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !is_done() {
+        assert!(began.elapsed() < Duration::from_secs(120), "the scheduler has stalled");
+        std::thread::sleep((began.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_millis(50)));
+    }
+}
+
+fn cards_in_use(plane: &ControlPlane) -> usize {
+    let claims = plane.list(CLAIMS);
+    let results = claims.iter().flat_map(|claim| items(&claim["status"]["allocation"]["devices"]["results"]));
+    BTreeSet::from_iter(results.map(|result| text(&result["pool"]))).len()
+}

@@ -1,0 +1,68 @@
+//! One replica on one core, under reviews of a Deployment's pod over HTTPS.
+
+use std::time::{Duration, Instant};
+
+use cluster_tests::*;
+use ld_preload_tests::stdout_of;
+use serde_json::{Value, json};
+
+use crate::{percentile_ms, print_heading};
+
+const CONNECTIONS: u32 = 4;
+const RATE: u32 = 2000;
+const LENGTH: Duration = Duration::from_secs(10);
+
+pub fn print() {
+    print_heading(
+        "Webhook",
+        &["Mode", "Most reviews a second", "Median at 2,000, ms", "p99 at 2,000, ms", "Peak memory, MiB"],
+    );
+    for mode in ["attach", "dra"] {
+        let cluster = Cluster::start(Kubernetes::Sharing, json!({ "mode": mode }));
+        let webhook = &cluster.webhooks[0];
+        stdout_of(docker("update --cpuset-cpus 0").arg(&webhook.running.main().0));
+        let review = review(&cluster);
+
+        let most = load(webhook.port, &review, None).len() as f64 / LENGTH.as_secs_f64();
+        let mut times = load(webhook.port, &review, Some(Duration::from_secs(1) * CONNECTIONS / RATE));
+        let [median, p99] = [50, 99].map(|percent| percentile_ms(&mut times, percent));
+        println!(
+            "| {mode} | {most:.0} | {median:.2} | {p99:.2} | {:.0} |",
+            webhook.running.main().peak_mib()
+        );
+    }
+}
+
+/// The pod has all that the API server fills in. Its namesake has been admitted, as another replica would have been.
+fn review(cluster: &Cluster) -> String {
+    let annotations = json!({ "aliquot.dev/memory": "25%", "aliquot.dev/cores": "30" });
+    cluster.apply(pod("p", annotations.clone()));
+    let mut plain = pod("plain", json!({}));
+    plain["spec"]["containers"][0]["env"] = Value::from_iter(
+        (0..10).map(|index| json!({ "name": format!("SETTING_{index}"), "value": "some value" })),
+    );
+    let mut pod = cluster.create("--dry-run=server --show-managed-fields", plain).unwrap().remove(0);
+    pod["metadata"]["annotations"] = annotations;
+    json!({ "request": { "uid": "1", "operation": "CREATE", "namespace": NAMESPACE, "object": pod } })
+        .to_string()
+}
+
+/// With a period, each time runs from when its review was due, so a stall counts against all that it delays.
+fn load(port: u16, review: &str, period: Option<Duration>) -> Vec<Duration> {
+    let (url, began) = (format!("https://127.0.0.1:{port}/mutate"), Instant::now());
+    let connection = |index: u32| {
+        let (mut times, mut due) = (Vec::new(), began + period.unwrap_or_default() * index / CONNECTIONS);
+        while due < began + LENGTH {
+            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            let mut answer = http().post(&url).content_type("application/json").send(review).unwrap();
+            assert!(answer.body_mut().read_to_string().unwrap().contains("JSONPatch"));
+            times.push(due.elapsed());
+            due = period.map_or(Instant::now(), |period| due + period);
+        }
+        times
+    };
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter((0..CONNECTIONS).map(|index| scope.spawn(move || connection(index))));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    })
+}

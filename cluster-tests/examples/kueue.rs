@@ -1,0 +1,107 @@
+//! Runs `examples/kueue` against a real Kueue, the real scheduler and the chart in dra mode.
+//!
+//! `cargo run --example kueue -- CHART MANAGER`, with Kueue's Helm chart and its manager program.
+
+use std::fs;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cluster_tests::*;
+use ld_preload_tests::stdout_of;
+use serde_json::{Value, json};
+
+const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
+
+fn main() {
+    let [_, chart, manager] = &Vec::from_iter(std::env::args())[..] else {
+        return eprintln!("usage: cargo run --example kueue -- CHART MANAGER");
+    };
+    let cluster = Cluster::sharing(&[("A", "48Gi"), ("A", "48Gi")], json!({}));
+    cluster.kubectl("label node node-0 nvidia.com/gpu.present=true").unwrap();
+    let _kueue = start_kueue(&cluster, chart, manager);
+    let apply =
+        |manifest: String| wait_for("Kueue", || cluster.plane.kubectl("apply --filename -", &manifest));
+    apply(example("kueue/queues.yaml"));
+    apply(example("kueue/workloads.yaml"));
+
+    let charged = |queue: &str| {
+        let usage =
+            cluster.plane.get(&format!("{KUEUE}/clusterqueues/{queue}"))["status"]["flavorsUsage"][0].take();
+        let total = |name: &str| {
+            items(&usage["resources"]).iter().find(|it| it["name"] == name).map(|it| it["total"].clone())
+        };
+        json!([total("aliquot.dev/memory-mib"), total("aliquot.dev/cores")])
+    };
+    let placed = |namespace: &str| {
+        cluster
+            .plane
+            .list(&format!("/api/v1/namespaces/{namespace}/pods?fieldSelector=spec.nodeName%3Dnode-0"))
+            .len()
+    };
+    wait_until("the Job's charge", json!(["20480", "50"]), || charged("research-guaranteed"));
+    wait_until("the Deployment's charge", json!(["8192", "20"]), || charged("product-guaranteed"));
+    wait_until("the pods", [2, 2], || ["research", "product"].map(placed));
+    let workloads = cluster.plane.list(&format!("{KUEUE}/workloads"));
+    assert!(
+        workloads
+            .iter()
+            .all(|it| it["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"].is_object())
+    );
+    println!("A Job and a Deployment are charged once, admitted with a topology, and placed.");
+
+    let job = |name: &str, namespace: &str, queue: &str, mib: u64| {
+        let mut job = example_objects("kueue/workloads.yaml").remove(0);
+        job["metadata"] =
+            json!({ "name": name, "namespace": namespace, "labels": { "kueue.x-k8s.io/queue-name": queue } });
+        job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["aliquot.dev/memory-mib"] =
+            mib.into();
+        apply(job.to_string())
+    };
+    job("opportunist", "research", "borrowing", 20001);
+    wait_until("the loan", json!(["40002", "50"]), || charged("research-borrowing"));
+    job("owner", "product", "guaranteed", 15001);
+    let is_suspended =
+        || cluster.plane.get("/apis/batch/v1/namespaces/research/jobs/opportunist")["spec"]["suspend"].take();
+    wait_until("the loan to be called in", true, is_suspended);
+    wait_until("the owner's charge", json!(["38194", "70"]), || charged("product-guaranteed"));
+    println!("A team borrows idle quota, and its owner takes it back.");
+}
+
+/// With no pod network, Kueue runs on loopback and its webhooks are reached by URL.
+fn start_kueue(cluster: &Cluster, chart: &str, manager: &str) -> Daemon {
+    let (dir, [port]) = (cluster.plane.dir().join("kueue"), free_ports());
+    let [certificate, key] = new_certificate("IP:127.0.0.1");
+    let mut configuration = example_objects("kueue/configuration.yaml").remove(0);
+    configuration["webhook"] = json!({ "host": "127.0.0.1", "port": port, "certDir": dir });
+    configuration["health"] = json!({ "healthProbeBindAddress": "0" });
+    configuration["metrics"] = json!({ "bindAddress": "0" });
+    configuration["internalCertManagement"] = json!({ "enable": false });
+    configuration["featureGates"] = json!({ "VisibilityOnDemand": false });
+    fs::create_dir(&dir).unwrap();
+    for (name, contents) in
+        [("tls.crt", &certificate), ("tls.key", &key), ("config", &configuration.to_string())]
+    {
+        fs::write(dir.join(name), contents).unwrap();
+    }
+
+    for mut object in yaml_objects(&stdout_of(cluster.helm("template kueue").arg(chart))) {
+        if object["kind"] == "CustomResourceDefinition" {
+            object["spec"]["conversion"] = Value::Null;
+        } else if let Some(webhooks) = object["webhooks"].as_array_mut() {
+            for webhook in webhooks {
+                let url =
+                    format!("https://127.0.0.1:{port}{}", text(&webhook["clientConfig"]["service"]["path"]));
+                webhook["clientConfig"] =
+                    json!({ "url": url, "caBundle": BASE64_STANDARD.encode(&certificate) });
+            }
+        } else {
+            continue;
+        }
+        cluster.create("", object).unwrap();
+    }
+    let mut command = Command::new(manager);
+    command.arg("--config").arg(dir.join("config")).env("KUBECONFIG", cluster.plane.kubeconfig());
+    let log = std::env::temp_dir().join("kueue.log");
+    println!("Kueue logs to {}.", log.display());
+    Daemon::start(&mut command, &log)
+}

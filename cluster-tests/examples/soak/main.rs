@@ -1,0 +1,100 @@
+//! Forty tenants on four simulated cards, through random kills, resizes and restarts.
+//!
+//! `cargo run --release --example soak -- [--minutes 10] [--seed 1]`. It stops at the first broken promise.
+
+mod tenant;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use cluster_tests::*;
+use serde_json::json;
+use tenant::Tenant;
+
+const CARDS: usize = 4;
+const TENANTS: usize = 40;
+/// Connections come and go.
+const SPARE_DESCRIPTORS: usize = 12;
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value_t = 10)]
+    minutes: u64,
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+fn main() {
+    let Options { minutes, seed } = Options::parse();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut cluster = Cluster::sharing(&[("A", "24Gi"); CARDS], json!({}));
+    let rig = cluster.cards();
+    let mut tenants =
+        Vec::from_iter((0..TENANTS).map(|index| Tenant::start(&cluster, &rig, format!("tenant-{index}"))));
+    let at_start = descriptors(&cluster);
+
+    let (began, length, mut done) = (Instant::now(), Duration::from_secs(60 * minutes), BTreeMap::new());
+    while began.elapsed() < length {
+        // The servers are left alone towards the end, or a restart would hide a leak.
+        let may_restart = began.elapsed() < length * 2 / 3;
+        let index = random.usize(..TENANTS);
+        let action = match random.u32(..1000) {
+            0..2 if may_restart => {
+                cluster.restart_agent(0, |_| {});
+                "restarts of the agent"
+            }
+            2..4 if may_restart => {
+                cluster.restart_webhook(1);
+                "restarts of a webhook"
+            }
+            4..14 => {
+                let name = tenants.swap_remove(index).finish(&cluster);
+                tenants.push(Tenant::start(&cluster, &rig, name));
+                "pods replaced"
+            }
+            14..54 => {
+                tenants[index].kill_a_process(&rig, &mut random);
+                "processes killed"
+            }
+            54..84 => {
+                tenants[index].resize(&cluster, &mut random);
+                "resizes"
+            }
+            _ => {
+                tenants[index].use_memory(&rig, &mut random);
+                "allocations and frees"
+            }
+        };
+        *done.entry(action).or_insert(0) += 1;
+        tenants[index].check(&rig);
+    }
+
+    let at_end = descriptors(&cluster);
+    assert!(
+        at_end.iter().zip(at_start).all(|(now, was)| *now <= was + SPARE_DESCRIPTORS),
+        "{at_start:?} became {at_end:?}"
+    );
+    let events =
+        cluster.plane.list("/api/v1/events?fieldSelector=source%3Daliquot,reason%3DShareNotEnforced");
+    assert_eq!(events, [json!({}); 0], "the watchdog has accused a tenant");
+    let busiest = tenants.iter().filter_map(Tenant::percent_of_time).fold(0.0, f64::max);
+    tenants.into_iter().for_each(|tenant| _ = tenant.finish(&cluster));
+    wait_until("the cards to be empty", [0; CARDS], || std::array::from_fn(|card| rig.card(card).used_bytes));
+    for (dir, own) in [("state/claims", 0), ("run/ledgers", 0), ("cdi", 1)] {
+        assert_eq!(
+            fs::read_dir(cluster.nodes[0].root.join(dir)).unwrap().count(),
+            own,
+            "files are left in {dir}"
+        );
+    }
+
+    println!("Passed on SIMULATED cards, after {minutes} minutes with {done:#?}");
+    println!("The busiest tenant had {busiest:.1}% of its card, with a share of {}.", tenant::CORES);
+    println!("The agent's and the first webhook's descriptors went from {at_start:?} to {at_end:?}.");
+}
+
+fn descriptors(cluster: &Cluster) -> [usize; 2] {
+    [&cluster.agents[0], &cluster.webhooks[0]].map(|server| tenant::descriptors(server.running.main().pid()))
+}

@@ -1,0 +1,41 @@
+# Two models on one card. Each sees its share as the card, and takes gpu-memory-utilization of that.
+apiVersion: v1
+kind: List
+items:
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: chat}
+    spec:
+      selector:
+        matchLabels: {app: chat}
+      template:
+        metadata:
+          labels: {app: chat}
+          annotations:
+            aliquot.dev/memory: 24Gi
+            aliquot.dev/cores: "70"
+        spec:
+          containers:
+            - name: vllm
+              image: vllm/vllm-openai:latest
+              command: [vllm, serve, Qwen/Qwen2.5-7B-Instruct, --gpu-memory-utilization=0.9]
+              ports: [{containerPort: 8000}]
+  - apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: draft}
+    spec:
+      selector:
+        matchLabels: {app: draft}
+      template:
+        metadata:
+          labels: {app: draft}
+          annotations:
+            aliquot.dev/memory: 4Gi
+            aliquot.dev/cores: "30"
+        spec:
+          containers:
+            - name: vllm
+              image: vllm/vllm-openai:latest
+              # The context is a large part of so small a share.
+              command: [vllm, serve, Qwen/Qwen2.5-0.5B-Instruct, --gpu-memory-utilization=0.8]
+              ports: [{containerPort: 8000}]
