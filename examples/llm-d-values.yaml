@@ -3,6 +3,7 @@ modelArtifacts:
   name: Qwen/Qwen2.5-7B-Instruct
   uri: hf://Qwen/Qwen2.5-7B-Instruct
   size: 20Gi
+  labels: {llm-d.ai/model: chat}
 # The chart then asks for nvidia.com/gpu, which aliquot reads in both modes. Its own claims would get no share.
 accelerator: {type: nvidia, dra: false}
 decode:

@@ -65,7 +65,12 @@ pub fn free_ports<const N: usize>() -> [u16; N] {
 /// A client for servers on loopback, whose certificates the tests have no use for.
 pub fn http() -> &'static ureq::Agent {
     static AGENT: LazyLock<ureq::Agent> = LazyLock::new(|| {
-        let tls = ureq::tls::TlsConfig::builder().disable_verification(true).build();
+        #[expect(deprecated, reason = "the workspace builds no other provider")]
+        let crypto = rustls::crypto::ring::default_provider().into();
+        let tls = ureq::tls::TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(crypto)
+            .disable_verification(true)
+            .build();
         let config = ureq::Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
         config.max_idle_connections(64).max_idle_connections_per_host(32).build().into()
     });

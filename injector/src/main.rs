@@ -22,18 +22,23 @@ mod top;
 mod words;
 mod worker;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// As with `env` and `docker run`, so that it cannot be taken for the command's own status.
 const OWN_FAILURE: u8 = 125;
 
+const EXAMPLES: &str = "Examples:
+  aliquot demo                                              with no GPU
+  aliquot run --memory 4Gi --cores 30 -- python train.py    a program and its children
+  aliquot top                                               who uses each card";
+
 /// Share an NVIDIA card: hold each program or container to its part of the memory and the time.
 #[derive(Parser)]
-#[command(name = "aliquot", version)]
+#[command(name = "aliquot", version, after_help = EXAMPLES)]
 enum Command {
     /// Show two tenants sharing one simulated card. No GPU is needed.
     Demo,
@@ -44,21 +49,29 @@ enum Command {
     #[command(after_help = "Example:\n  aliquot docker --memory 4Gi --cores 30 -- run --gpus all IMAGE")]
     Docker(docker::Options),
     /// Show who uses each card, live.
+    #[command(after_help = "Examples:\n  aliquot top\n  aliquot top --json")]
     Top(top::Options),
     /// Change the share of a named run while it runs.
     #[command(after_help = "Example:\n  aliquot set trainer --memory 10Gi --cores 50")]
     Set(set::Options),
     /// Explain whether a limit is in force, and if not, why.
+    #[command(
+        after_help = "Examples:\n  aliquot run --memory 4Gi -- aliquot doctor\n  aliquot doctor --pid 4242"
+    )]
     Doctor(doctor::Options),
     /// Work out the shares that would fit a cluster's workloads, from its Prometheus.
     #[command(after_help = "Example:\n  aliquot advise --prometheus http://localhost:9090")]
     Advise(advise::Options),
     /// Prove that the limits hold on a card, in under two minutes.
+    #[command(
+        after_help = "Examples:\n  aliquot check --card 1\n  aliquot check --simulate --only memory,view"
+    )]
     Check(check::Options),
     /// Create, inspect or upset a machine with simulated cards.
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  aliquot simulator create /tmp/gpus --cards 24Gi,80Gi")]
     Simulator(simulator::Command),
     /// Write the library and its preload list into a folder, as a pod's init container does.
+    #[command(after_help = "Example:\n  aliquot install /opt/aliquot")]
     Install {
         /// The folder, which containers then mount at /usr/local/aliquot.
         dir: PathBuf,
@@ -66,6 +79,9 @@ enum Command {
         #[arg(long)]
         with_command: bool,
     },
+    /// Print the completions for a shell.
+    #[command(after_help = "Example:\n  source <(aliquot completions bash)")]
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Worker,
 }
@@ -85,6 +101,7 @@ fn main() -> ExitCode {
             Ok(false) => return ExitCode::FAILURE,
             outcome => outcome.map(drop),
         },
+        Command::Completions { shell } => print_completions(shell),
         Command::Worker => worker::serve(),
         Command::Check(options) => match check::run(options) {
             Ok(false) => return ExitCode::FAILURE,
@@ -97,4 +114,11 @@ fn main() -> ExitCode {
         eprintln!("aliquot: {error:#}");
     }
     error.downcast_ref::<exec::NotStarted>().map_or(OWN_FAILURE, exec::NotStarted::exit_status).into()
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator would panic at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "aliquot", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }

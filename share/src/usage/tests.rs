@@ -1,6 +1,6 @@
 use std::fs;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{FileExt, symlink};
 use std::path::PathBuf;
 
 use proptest::collection::vec;
@@ -40,6 +40,35 @@ fn the_living_are_summed_and_a_ledger_alone_has_zero_counters() {
     let (held, throttled) = (Bytes(2100), Duration::ZERO);
     let expected = CardUsage { uuid: CARD, held, peak: held, refused: 0, busy: None, throttled, holders };
     assert_eq!(read(&path).unwrap().cards, [expected]);
+}
+
+fn from_words(sample: &str) -> Vec<u8> {
+    let mut lines = sample.lines().skip(1);
+    let mut bytes = vec![0; lines.next().unwrap().parse().unwrap()];
+    for (offset, word) in lines.map(|line| line.split_once(' ').unwrap()) {
+        let word = u64::from_str_radix(word, 16).unwrap().to_le_bytes();
+        bytes[offset.parse().unwrap()..][..8].copy_from_slice(&word);
+    }
+    bytes
+}
+
+#[test]
+fn a_version_1_ledger_and_its_counters_are_read() {
+    let (_dir, path) = place();
+    // A new member takes the first slot's lock, and the sample then takes the place of what it wrote.
+    let ledger = Ledger::open(&path).unwrap();
+    let _alive = Member::join(&ledger, 1).unwrap();
+    let file = fs::OpenOptions::new().write(true).open(&path).unwrap();
+    file.write_all_at(&from_words(include_str!("ledger-v1.txt")), 0).unwrap();
+    fs::write(crate::counters::path_beside(&path), from_words(include_str!("counters-v1.txt"))).unwrap();
+
+    let (held, [busy, throttled]) =
+        (Bytes::from_mib(402), [500_089_704, 984_928_434].map(Duration::from_nanos));
+    let holders = vec![Holder { pid: 3998, driver_pid: Some(3998), held }];
+    let expected =
+        CardUsage { uuid: CARD, held, peak: held, refused: 2, busy: Some(busy), throttled, holders };
+    assert_eq!(read(&path).unwrap().cards, [expected]);
+    assert_eq!(ledger.smallest_context(ledger.card(CARD.0).unwrap()), Bytes::from_mib(300));
 }
 
 #[test]
