@@ -108,7 +108,8 @@ webhook:
 
 agent:
   port: 9835
-  priorityClassName: ""
+  # Its tenants can neither start nor end without it, so it must be the last to go.
+  priorityClassName: system-node-critical
   # If empty, the agent runs on nodes that have one of the labels below.
   nodeSelector: {}
   nodeLabels:
@@ -117,7 +118,7 @@ agent:
     - feature.node.kubernetes.io/pci-10de.present
     - cloud.google.com/gke-accelerator
   tolerations:
-    - {key: nvidia.com/gpu, operator: Exists}
+    - {operator: Exists}
   resources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 256Mi}

@@ -24,20 +24,15 @@ pub async fn serve(agent: Arc<Agent>) -> Result<()> {
     Ok(axum::serve(listener, routes).await?)
 }
 
-fn faults(agent: &Agent) -> Vec<String> {
-    let hung = agent.survey().is_stale().then(|| "NVML has stopped answering".to_owned());
-    agent.readiness.faults().into_iter().chain(hung).collect()
-}
-
 async fn readiness(State(agent): State<Arc<Agent>>) -> (StatusCode, String) {
-    match faults(&agent) {
+    match agent.readiness.faults() {
         none if none.is_empty() => (StatusCode::OK, "ok\n".into()),
         faults => (StatusCode::SERVICE_UNAVAILABLE, faults.join("\n") + "\n"),
     }
 }
 
 async fn scrape(State(agent): State<Arc<Agent>>) -> impl IntoResponse {
-    let (survey, is_ready) = (agent.survey(), faults(&agent).is_empty());
+    let (survey, is_ready) = (agent.survey(), agent.readiness.faults().is_empty());
     let rows = tenants::gather(&agent, &survey);
     let text = metrics::render(&agent, is_ready, &survey, &rows);
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)

@@ -20,6 +20,7 @@ mod watchdog;
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use aliquot_cluster::{Mode, api, service};
 use anyhow::Result;
@@ -38,6 +39,7 @@ pub struct Agent {
     options: Options,
     client: Client,
     survey: watch::Receiver<Arc<Survey>>,
+    must_let_driver_go: Arc<AtomicBool>,
     pods: Pods,
     observations: parking_lot::Mutex<Observations>,
     readiness: Readiness,
@@ -56,8 +58,10 @@ fn main() -> ExitCode {
 async fn run(options: Options) -> Result<()> {
     let termination = service::termination()?;
     let client = api::connect().await?;
+    let must_let_driver_go = Arc::<AtomicBool>::default();
     let agent = Arc::new(Agent {
-        survey: driver::start(options.nvml_places()),
+        survey: driver::start(options.nvml_places(), must_let_driver_go.clone()),
+        must_let_driver_go,
         pods: Pods::follow(&client, &options.node),
         observations: Default::default(),
         readiness: Readiness::new(options.mode),

@@ -69,18 +69,23 @@ impl Pods {
     pub async fn update_allotments(&self, client: &Client) -> Result<()> {
         let pods = self.all();
         self.allotments.lock().retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
+        let mut outcome = Ok(());
         for pod in pods {
             let is_new = !self.allotments.lock().contains_key(&pod.uid);
             let Some(name) = pod.claim_name.as_ref().filter(|_| is_new) else { continue };
-            let claim = api::get(&api::of::<ResourceClaim>(client, Some(&pod.namespace)), name).await;
-            let claim = claim.with_context(|| format!("cannot read the claim {}/{name}", pod.namespace))?;
-            if let Some(allotment) =
-                claim.map(|claim| Allotment::of(&claim)).filter(|it| !it.cards.is_empty())
-            {
-                self.allotments.lock().insert(pod.uid.clone(), Arc::new(allotment));
+            match api::get(&api::of::<ResourceClaim>(client, Some(&pod.namespace)), name).await {
+                Ok(claim) => {
+                    let allotment =
+                        claim.map(|claim| Allotment::of(&claim)).filter(|it| !it.cards.is_empty());
+                    self.allotments.lock().extend(allotment.map(|it| (pod.uid.clone(), Arc::new(it))));
+                }
+                Err(error) => {
+                    outcome =
+                        Err(error).with_context(|| format!("cannot read the claim {}/{name}", pod.namespace))
+                }
             }
         }
-        Ok(())
+        outcome
     }
 
     /// What is booked on a card in all.
@@ -107,7 +112,9 @@ impl Allotment {
 
     /// Whether this is one of a tenant's cards.
     pub fn gives(&self, tenant: Option<&Tenant>, card: Uuid) -> bool {
-        self.cards.iter().take(tenant.map_or(0, |it| it.cards as usize)).any(|&(uuid, _)| uuid == card)
+        (0..)
+            .zip(&self.cards)
+            .any(|(slot, &(uuid, _))| uuid == card && tenant.is_some_and(|it| it.slots().contains(&slot)))
     }
 }
 

@@ -73,6 +73,10 @@ pub fn gather(agent: &Agent, survey: &Survey) -> Vec<Row> {
     let observations = agent.observations.lock().clone();
     for pod in agent.pods.all() {
         let allotment = allotments.get(&pod.uid).map(|it| &**it);
+        // Until its claim has been read, nothing can be said of it, and least of all that it has no share.
+        if pod.has_claim && allotment.is_none() {
+            continue;
+        }
         let mut containers =
             Vec::from_iter(pod.shares.keys().map(String::as_str).chain(observations.containers_of(&pod.uid)));
         containers.sort_unstable();

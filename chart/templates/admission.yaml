@@ -1,4 +1,3 @@
-{{- $create := `[{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]` }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -6,49 +5,7 @@ metadata:
   {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
 webhooks:
   # While the webhook is down, what these match is refused. No other request is sent to it.
-  - name: pods.aliquot.dev
-    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
-    rules: {{ $create }}
-    # A later webhook may add a container that asks for a card, or an init container ahead of aliquot's.
-    reinvocationPolicy: IfNeeded
-    matchConditions:
-      - name: asks-for-a-share
-        expression: >-
-          {{- include "aliquot.asksForShare" (list . "object") | nindent 10 }}
-          {{- if eq .Values.mode "dra" }} ||
-          (has(object.spec.resourceClaims) && object.spec.resourceClaims.exists(claim,
-            (has(claim.resourceClaimTemplateName) && claim.resourceClaimTemplateName.startsWith('aliquot-share-')) ||
-            (has(claim.resourceClaimName) &&
-              claim.resourceClaimName.matches('.-aliquot(-(s(h(a(r(e-?)?)?)?)?)?)?[a-z0-9]{5}$'))))
-          {{- end }}
-
-  - name: enforced.pods.aliquot.dev
-    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
-    rules: {{ $create }}
-    reinvocationPolicy: IfNeeded
-    namespaceSelector:
-      matchLabels: {aliquot.dev/enforce: "true"}
-    matchConditions:
-      - name: asks-for-a-card
-        expression: >-
-          {{- $isCard := printf "name == %q || name.matches('^nvidia[.]com/(gpu[.]|mig-)')" .Values.cardResource }}
-          {{- include "aliquot.hasLimit" (list "object" $isCard) | nindent 10 }}
-
-  {{- if .Values.compatibility.enabled }}
-
-  - name: hami.pods.aliquot.dev
-    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
-    rules: {{ $create }}
-    reinvocationPolicy: IfNeeded
-    {{- range list "namespaceSelector" "objectSelector" }}
-    {{ . }}:
-      matchExpressions: [{key: hami.io/webhook, operator: NotIn, values: [ignore]}]
-    {{- end }}
-    matchConditions:
-      - name: asks-hami
-        expression: >-
-          {{- include "aliquot.asksHami" (list . "object") | nindent 10 }}
-  {{- end }}
+  {{- include "aliquot.podWebhooks" (list . "") }}
 
   - name: updates.pods.aliquot.dev
     {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
@@ -80,17 +37,7 @@ metadata:
   annotations: {{ toJson .Values.webhook.configurationAnnotations }}
   {{- include "aliquot.metadata" (list . "zz-aliquot-webhook") | nindent 2 }}
 webhooks:
-  - name: late.pods.aliquot.dev
-    {{- include "aliquot.webhook" (list . "/mutate" "Fail") | nindent 4 }}
-    rules: {{ $create }}
-    reinvocationPolicy: IfNeeded
-    matchConditions:
-      - name: has-no-share-yet
-        expression: >-
-          !{{ include "aliquot.hasKey" (list "object.metadata.annotations" "^booking[.]aliquot[.]dev/record$") }}
-      - name: asks-for-a-share
-        expression: >-
-          {{- include "aliquot.asksForShare" (list . "object") | nindent 10 }}
+  {{- include "aliquot.podWebhooks" (list . "late.") }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

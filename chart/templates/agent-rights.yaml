@@ -14,3 +14,14 @@ rules:
   {{- if .Values.watchdog.evict }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
+{{- if and (hasPrefix "system-" .Values.agent.priorityClassName) (contains "gke" .Capabilities.KubeVersion.Version) }}
+---
+# GKE admits pods of a system class only to a namespace that has a quota for it.
+apiVersion: v1
+kind: ResourceQuota
+metadata: {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [{{ .Values.agent.priorityClassName }}]}]
+{{- end }}

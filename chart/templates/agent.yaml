@@ -1,5 +1,6 @@
 {{- $agent := .Values.agent }}
 {{- $paths := .Values.paths }}
+{{- $driverRoot := clean $paths.driverRoot }}
 {{- $isDra := eq .Values.mode "dra" }}
 {{- $simulated := .Values.simulatedCards }}
 {{- $machine := printf "%s/simulator-%s" $paths.state (toJson $simulated | sha256sum | trunc 8) }}
@@ -64,7 +65,7 @@ spec:
           args:
             - --mode={{ .Values.mode }}
             - --listen=0.0.0.0:{{ $agent.port }}
-            - {{ printf "--driver-root=%s" (ternary "/driver-root" $machine (empty $simulated)) | quote }}
+            - {{ printf "--driver-root=%s" (ternary (printf "/driver-root/%s" (base $driverRoot) | clean) $machine (empty $simulated)) | quote }}
             - {{ printf "--kubelet-dir=%s" $paths.kubelet | quote }}
             - {{ printf "--cdi-dir=%s" $paths.cdi | quote }}
             - {{ printf "--static-cdi-dir=%s" $paths.staticCdi | quote }}
@@ -114,12 +115,12 @@ spec:
             - {name: cdi, mountPath: {{ quote $paths.cdi }}}
             - {name: static-cdi, mountPath: {{ quote $paths.staticCdi }}, readOnly: true}
             - {name: registry, mountPath: {{ printf "%s/plugins_registry" $paths.kubelet | quote }}}
-            {{- else }}
+            {{- end }}
+            # For the ledgers of attached pods, which dra mode has too on MIG instances.
             - name: pods
               mountPath: {{ printf "%s/pods" $paths.kubelet | quote }}
               readOnly: true
               mountPropagation: HostToContainer
-            {{- end }}
             {{- if not $simulated }}
             - {name: driver, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
             - {name: devices, mountPath: /dev}
@@ -133,10 +134,10 @@ spec:
         {{- if $isDra }}
         - {name: static-cdi, hostPath: {path: {{ quote $paths.staticCdi }}, type: DirectoryOrCreate}}
         - {name: registry, hostPath: {path: {{ printf "%s/plugins_registry" $paths.kubelet | quote }}, type: Directory}}
-        {{- else }}
-        - {name: pods, hostPath: {path: {{ printf "%s/pods" $paths.kubelet | quote }}, type: Directory}}
         {{- end }}
+        - {name: pods, hostPath: {path: {{ printf "%s/pods" $paths.kubelet | quote }}, type: Directory}}
         {{- if not $simulated }}
-        - {name: driver, hostPath: {path: {{ quote $paths.driverRoot }}}}
+        # Its parent, because a driver container mounts its root there anew at each start.
+        - {name: driver, hostPath: {path: {{ dir $driverRoot | quote }}}}
         - {name: devices, hostPath: {path: /dev}}
         {{- end }}

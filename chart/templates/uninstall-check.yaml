@@ -1,10 +1,12 @@
-{{- if eq .Values.mode "dra" }}
+{{- $isDra := eq .Values.mode "dra" }}
+{{- $wasDra := and (.Capabilities.APIVersions.Has "resource.k8s.io/v1") (lookup "resource.k8s.io/v1" "DeviceClass" "" "aliquot.dev") }}
+{{- if or $isDra $wasDra }}
 # The kubelet cannot finish deleting a pod whose claim's driver is gone, so no such pod may be left.
 apiVersion: batch/v1
 kind: Job
 metadata:
   annotations:
-    helm.sh/hook: pre-delete
+    helm.sh/hook: {{ ternary "pre-delete" "pre-upgrade" $isDra }}
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
     helm.sh/hook-output-log-policy: hook-failed
   {{- include "aliquot.namespaced" (list . "aliquot-uninstall-check") | nindent 2 }}

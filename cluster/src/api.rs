@@ -17,6 +17,8 @@ const SILENCE: Duration = Duration::from_secs(295);
 pub async fn connect() -> Result<Client> {
     let mut config = Config::infer().await.context("cannot find the API server")?;
     config.read_timeout = Some(SILENCE);
+    // A disruption budget refuses with 429, which the client would try again for minutes.
+    config.default_retry = false;
     Client::try_from(config).context("cannot make a client for the API server")
 }
 

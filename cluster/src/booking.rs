@@ -1,6 +1,8 @@
 //! What a pod was admitted with, and how much of a card that takes.
 
-use aliquot_share::{Cores, Share};
+use std::ops::Range;
+
+use aliquot_share::{Cores, Memory, Percent, Share};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,7 +12,7 @@ const VERSION: u32 = 1;
 
 /// The shares of one pod. It is stored in the pod, and in the claim as the driver's parameters.
 ///
-/// The pod's cards are numbered as slots. A tenant with one card is on slot 0, one with two also on slot 1.
+/// The pod's cards are numbered as slots. A tenant with one card is usually on slot 0, one with two also on slot 1.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Booking {
     version: u32,
@@ -32,6 +34,9 @@ pub struct Tenant {
     pub share: Share,
     /// How many cards.
     pub cards: u64,
+    /// The slot of the first.
+    #[serde(default, rename = "firstSlot")]
+    pub first_slot: u64,
 }
 
 /// When a container runs.
@@ -45,6 +50,16 @@ pub enum Stage {
 }
 
 impl Tenant {
+    /// A tenant on the pod's first cards.
+    pub fn new(container: &str, stage: Stage, share: Share, cards: u64) -> Self {
+        Self { container: container.to_owned(), stage, share, cards, first_slot: 0 }
+    }
+
+    /// The slots of its cards.
+    pub fn slots(&self) -> Range<u64> {
+        self.first_slot..self.first_slot.saturating_add(self.cards)
+    }
+
     /// The whole percents that it books on each card.
     pub fn cores(&self) -> u64 {
         self.share.cores.map_or(0, |Cores(part)| part.of(10_000).div_ceil(100))
@@ -52,8 +67,18 @@ impl Tenant {
 }
 
 impl Booking {
-    /// A booking in this build's format.
-    pub fn new(tenants: Vec<Tenant>, exclusive: bool) -> Self {
+    /// A booking in this build's format. In an exclusive one, a container that takes all of a card's time or
+    /// memory shares with no other, as under HAMi.
+    pub fn new(mut tenants: Vec<Tenant>, exclusive: bool) -> Self {
+        let (mut first, mut end, mut is_taken) = (0, 0, false);
+        for tenant in tenants.iter_mut().filter(|tenant| exclusive && tenant.stage == Stage::Lasting) {
+            let takes_all = tenant.cores() == 100 || tenant.share.memory == Some(Memory::Part(Percent::ALL));
+            if is_taken || takes_all {
+                first = end;
+            }
+            tenant.first_slot = first;
+            (end, is_taken) = (end.max(tenant.slots().end), takes_all);
+        }
         Self { version: VERSION, tenants, exclusive }
     }
 
@@ -73,7 +98,7 @@ impl Booking {
 
     /// How many cards the pod has.
     pub fn slots(&self) -> u64 {
-        self.tenants.iter().map(|tenant| tenant.cards).max().unwrap_or(0)
+        self.tenants.iter().map(|tenant| tenant.slots().end).max().unwrap_or(0)
     }
 
     /// What the pod books if `card` fills a slot.
@@ -92,11 +117,11 @@ impl Booking {
         if tenant.share.memory.is_some() {
             return card.mib_for(tenant.share.memory);
         }
-        let lasting = || self.tenants.iter().filter(|it| it.stage == Stage::Lasting);
+        let lasting = || self.on(tenant.first_slot).filter(|it| it.stage == Stage::Lasting);
         let (rivals, parts): (Vec<_>, _) = match tenant.stage {
             Stage::Lasting => (lasting().collect(), lasting().filter(|it| it.share.memory.is_none()).count()),
             Stage::Init => {
-                let earlier = self.tenants.iter().take_while(|it| *it != tenant);
+                let earlier = self.on(tenant.first_slot).take_while(|it| *it != tenant);
                 (earlier.filter(|it| it.stage == Stage::Lasting).collect(), 1)
             }
         };
@@ -121,8 +146,9 @@ impl Booking {
         peak
     }
 
-    fn on(&self, slot: u64) -> impl Iterator<Item = &Tenant> {
-        self.tenants.iter().filter(move |tenant| slot < tenant.cards)
+    /// The tenants of one of its cards.
+    pub fn on(&self, slot: u64) -> impl Iterator<Item = &Tenant> {
+        self.tenants.iter().filter(move |tenant| tenant.slots().contains(&slot))
     }
 }
 
@@ -141,6 +167,7 @@ mod tests {
             stage,
             share: Share { memory: memory.parse().ok(), cores: cores.parse().ok(), ..Share::default() },
             cards,
+            first_slot: 0,
         };
         Booking::new(tenants.iter().enumerate().map(tenant).collect(), false)
     }

@@ -114,11 +114,6 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         self.digests.read()
     }
 
-    /// Whether the first list has come.
-    pub fn is_filled(&self) -> bool {
-        *self.is_filled.borrow()
-    }
-
     /// Waits for the first list.
     pub async fn filled(mut self) -> Self {
         let _ = self.is_filled.wait_for(|&is_filled| is_filled).await;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use aliquot_share::locations::*;
 use aliquot_share::policy::Policy;
-use aliquot_share::{Bytes, Percent, Priority, usage};
+use aliquot_share::{Bytes, Percent, Priority, Share, usage};
 use anyhow::{Context, Result, ensure};
 
 use crate::cards::Cards;
@@ -75,6 +75,7 @@ pub fn run(options: Options) -> Result<bool> {
 fn share(around: &Surroundings, findings: &mut Vec<(&str, Finding)>) -> bool {
     let has_board =
         around.variable(BOARD_VARIABLE).is_some() || around.process.reach(BOARD_DIR.as_ref()).is_dir();
+    let limits = |share: Share| share.memory.is_some() || share.cores.is_some_and(|it| it.0 < Percent::ALL);
     let mut has_limit = false;
     for path in around.policies() {
         let shown = path.display();
@@ -97,16 +98,20 @@ fn share(around: &Surroundings, findings: &mut Vec<(&str, Finding)>) -> bool {
                 Note(format!("there is no {BOARD_DIR}, so burst and priority have no effect")),
             ));
         }
-        has_limit |=
-            cards.is_some() || share.memory.is_some() || share.cores.is_some_and(|it| it.0 < Percent::ALL);
+        has_limit |= cards.is_some() || limits(share);
         has_limit |= has_board && share.priority == Priority::Low;
     }
-    for (name, value) in around.share_variables() {
-        // To HAMi zero is no limit, and nor is the whole of the card's time.
-        let number = value.trim().trim_end_matches(|c: char| !c.is_ascii_digit()).parse::<f64>();
-        let is_cores = name == CORES_VARIABLE || name.contains("SM_LIMIT");
-        has_limit |= !number.is_ok_and(|number| number == 0.0 || is_cores && number >= 100.0);
-        findings.push(("share", Fine(format!("{name}={value}"))));
+    match around.variables() {
+        Ok(variables) => {
+            for share in variables.on_card(None).into_iter().filter(|share| *share != Share::default()) {
+                has_limit |= limits(share);
+                findings.push(("share", Fine(format!("{}, from variables", words::share(share)))));
+            }
+        }
+        Err(error) => {
+            has_limit = true;
+            findings.push(("share", Fault(format!("CUDA will not start: {error}"))));
+        }
     }
     if findings.is_empty() {
         findings.push(("share", Note(without_policy(around))));
@@ -151,8 +156,8 @@ fn library(around: &Surroundings, is_loaded: bool) -> Finding {
 }
 
 fn ledger(around: &Surroundings) -> Finding {
-    let Some(path) = around.ledger() else {
-        return Note(format!("{LEDGER_VARIABLE} is not set, which only HAMi's variables can do without"));
+    let Some(path) = around.any_ledger() else {
+        return Fault(format!("{LEDGER_VARIABLE} is not set, so CUDA will not start"));
     };
     let reached = around.process.reach(&path);
     if !reached.parent().is_some_and(Path::is_dir) {

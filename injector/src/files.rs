@@ -1,13 +1,12 @@
 //! Writing files that other processes and users may be reading.
 
-use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 pub const READABLE_BY_ALL: u32 = 0o755;
 
@@ -29,10 +28,7 @@ fn create_whole(dir: &Path, mode: u32) -> io::Result<()> {
     let dir = std::path::absolute(dir)?;
     let mut draft = tempfile::tempdir_in(dir.parent().unwrap_or(&dir))?;
     fs::set_permissions(draft.path(), Permissions::from_mode(mode))?;
-    let [from, to] = [draft.path(), &dir].map(|path| CString::new(path.as_os_str().as_bytes()));
-    let (from, to, here) = (from?, to?, libc::AT_FDCWD);
-    // SAFETY: both paths are C strings.
-    if unsafe { libc::renameat2(here, from.as_ptr(), here, to.as_ptr(), libc::RENAME_NOREPLACE) } == 0 {
+    if renameat_with(CWD, draft.path(), CWD, &dir, RenameFlags::NOREPLACE).is_ok() {
         draft.disable_cleanup(true);
         return Ok(());
     }

@@ -2,8 +2,6 @@
 //!
 //! It is not under the user's home folder: a child that becomes another user must still reach it.
 
-use std::ffi::CString;
-use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,10 +11,10 @@ use aliquot_share::ledger::Ledger;
 use aliquot_share::locations::POLICY_FILE;
 use aliquot_share::{Share, policy};
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{StatVfsMountFlags as Flags, statvfs};
 
 use crate::embedded;
 use crate::files::{self, READABLE_BY_ALL};
-use crate::runs::Run;
 
 const HOME_VARIABLE: &str = "ALIQUOT_HOME";
 /// Anyone may create or open a file whose name they know, but only the owner can list the names.
@@ -57,10 +55,9 @@ impl Home {
             "the loader cannot take a path with a space, a colon, a semicolon or a dollar: {shown}"
         );
         let home = Self::private(dir.clone())?;
-        ensure!(
-            mount_flags(&dir) & (libc::ST_NOEXEC | libc::ST_RDONLY) == 0,
-            "{shown} is mounted noexec or read-only"
-        );
+        let is_unfit =
+            statvfs(&dir).is_ok_and(|mount| mount.f_flag.intersects(Flags::NOEXEC | Flags::RDONLY));
+        ensure!(!is_unfit, "{shown} is mounted noexec or read-only");
         Ok(home)
     }
 
@@ -127,9 +124,9 @@ impl Home {
         files::make_dir(&own, OPEN_TO_ALL).map(|()| own)
     }
 
-    /// A name for a new tenant's ledger, which its first CUDA process will create. The `living` keep theirs,
-    /// and so their counters, while they are between such processes.
-    pub fn new_ledger(&self, living: &[Run]) -> Result<PathBuf> {
+    /// A name for a new tenant's ledger, which its first CUDA process will create. Those of `living` runs stay,
+    /// with their counters, while they are between such processes.
+    pub fn new_ledger(&self, living: &[&Path]) -> Result<PathBuf> {
         let in_memory = || Self::private(Path::new("/dev/shm").join(format!("aliquot-{}", user()))).ok();
         let home = if Ledger::is_sturdy_in(&self.0) { None } else { in_memory() };
         let dir = home.as_ref().unwrap_or(self).0.join("ledgers");
@@ -138,7 +135,7 @@ impl Home {
         for entry in
             fs::read_dir(&dir)?.flatten().filter(|entry| !entry.file_name().as_bytes().starts_with(b"."))
         {
-            if living.iter().all(|run| run.ledger != entry.path().with_extension("")) {
+            if !living.contains(&&*entry.path().with_extension("")) {
                 let _ = Ledger::remove_if_unused(&entry.path());
             }
         }
@@ -149,16 +146,5 @@ impl Home {
 }
 
 fn user() -> u32 {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::geteuid() }
-}
-
-fn mount_flags(dir: &Path) -> u64 {
-    let Ok(path) = CString::new(dir.as_os_str().as_bytes()) else { return 0 };
-    let mut info = MaybeUninit::<libc::statvfs>::zeroed();
-    // SAFETY: the path is a C string, and zeroes are a valid `statvfs` should the call fail.
-    unsafe {
-        libc::statvfs(path.as_ptr(), info.as_mut_ptr());
-        info.assume_init().f_flag
-    }
+    rustix::process::geteuid().as_raw()
 }

@@ -97,18 +97,19 @@ fn main() -> ExitCode {
         Command::Advise(options) => advise::run(options),
         Command::Install { dir, with_command } => embedded::write_shim(&dir)
             .and_then(|()| if with_command { embedded::write_command(&dir) } else { Ok(()) }),
-        Command::Doctor(options) => match doctor::run(options) {
-            Ok(false) => return ExitCode::FAILURE,
-            outcome => outcome.map(drop),
-        },
+        Command::Doctor(options) => return exit_status(doctor::run(options)),
         Command::Completions { shell } => print_completions(shell),
         Command::Worker => worker::serve(),
-        Command::Check(options) => match check::run(options) {
-            Ok(false) => return ExitCode::FAILURE,
-            outcome => outcome.map(drop),
-        },
+        Command::Check(options) => return exit_status(check::run(options)),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    exit_status(outcome.map(|()| true))
+}
+
+fn exit_status(has_passed: anyhow::Result<bool>) -> ExitCode {
+    let error = match has_passed {
+        Ok(has_passed) => return u8::from(!has_passed).into(),
+        Err(error) => error,
+    };
     // A reader such as `head` has had all that it wanted.
     if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
         eprintln!("aliquot: {error:#}");

@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use aliquot_share::locations::LIBRARY_FILE;
+
 /// Deeper than any real tree, and a bound should PIDs be reused during the walk.
 const MOST_ANCESTORS: usize = 256;
 
@@ -70,4 +72,11 @@ impl Process {
         let text = fs::read(self.file("stat")).ok()?;
         Some(String::from_utf8_lossy(&text).rsplit_once(") ")?.1.split(' ').nth(field - 3)?.to_owned())
     }
+}
+
+/// If it is, whatever preloaded it here will preload it into a command too.
+pub fn is_shim_loaded() -> bool {
+    let soname = std::ffi::CString::new(LIBRARY_FILE).unwrap_or_default();
+    // SAFETY: with RTLD_NOLOAD no code is loaded or run.
+    !unsafe { libc::dlopen(soname.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
 }

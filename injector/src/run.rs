@@ -1,21 +1,18 @@
 //! `aliquot run`: one process tree is one tenant.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use aliquot_share::Share;
-use aliquot_share::locations::{BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_FILE, POLICY_VARIABLE};
+use aliquot_share::locations::{BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_VARIABLE};
 use aliquot_simulator::Machine;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
 use crate::home::Home;
 use crate::options::ShareOptions;
-use crate::process::Process;
-use crate::runs::{self, Register, Run};
-use crate::surroundings::Surroundings;
-use crate::{exec, preloadable, simulator};
+use crate::{exec, preloadable, process, runs, simulator};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,7 +49,7 @@ pub fn run(options: Options) -> Result<()> {
         if let Some((program, cause)) = preloadable::obstacle(&options.command[0]) {
             eprintln!("aliquot: {} {cause}, so the share cannot apply to it", program.display());
         }
-        let run = enrol(&home, options.name, &options.command[0], share, machine.as_deref())?;
+        let run = runs::enrol(&home, options.name, &options.command[0], share, machine.as_deref())?;
         command.env(LEDGER_VARIABLE, &run.ledger);
         if env::var_os(BOARD_VARIABLE).is_none_or(|value| value.is_empty()) {
             command.env(BOARD_VARIABLE, home.board(machine.as_deref())?);
@@ -62,49 +59,11 @@ pub fn run(options: Options) -> Result<()> {
             .into_iter()
             .for_each(|own| add_path(&mut command, POLICY_VARIABLE, own, Place::Last));
         // Once, or it would count twice. Last, because a sanitizer's runtime insists on being first.
-        if !is_shim_loaded() {
+        if !process::is_shim_loaded() {
             add_path(&mut command, "LD_PRELOAD", &home.shim()?.join(LIBRARY_FILE), Place::Last);
         }
     }
     Err(exec::become_command(command))
-}
-
-/// Gives this process a policy and a ledger, and puts it in the register.
-fn enrol(
-    home: &Home,
-    name: Option<String>,
-    program: &OsStr,
-    share: Share,
-    machine: Option<&Path>,
-) -> Result<Run> {
-    let (register, this) = (Register::of(home)?, Process::this());
-    let _alone = name.is_some().then(|| register.lock()).transpose()?;
-    let living = register.living();
-    if let Some(twin) = living.iter().find(|run| run.is_named && Some(&run.name) == name.as_ref()) {
-        bail!("a run called {} is still going; it began as PID {}", twin.name, twin.pid);
-    }
-    let policy = name.as_ref().map_or_else(|| home.policy(share), |name| home.named_policy(name, share))?;
-
-    // Inside another tenant, its policies and its ledger stay, so the share can only shrink.
-    let around = Surroundings::of(this)?;
-    let machine = machine.or(around.variable(aliquot_simulator::DIR_VARIABLE).map(Path::new));
-    let program = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
-    let run = Run {
-        is_named: name.is_some(),
-        name: name.unwrap_or_else(|| format!("{program}-{}", this.0)),
-        is_nested: around.ledger().is_some(),
-        pid: this.0,
-        birth: this.birth(),
-        policies: [around.policies(), vec![policy.join(POLICY_FILE)]].concat(),
-        ledger: around.ledger().map_or_else(|| home.new_ledger(&living), Ok)?,
-        simulated_machine: machine.and_then(|dir| dir.canonicalize().ok()),
-    };
-    match register.add(&run) {
-        Err(error) if run.is_named => return Err(error),
-        Err(error) => eprintln!("aliquot: `aliquot top` will not show this run: {error:#}"),
-        Ok(()) => {}
-    }
-    Ok(run)
 }
 
 /// Has the loader give a command the simulated driver, for the machine in `dir` or the usual one.
@@ -113,13 +72,6 @@ pub fn supply_simulator(command: &mut Command, home: &Home, dir: Option<PathBuf>
     command.env(aliquot_simulator::DIR_VARIABLE, &machine);
     add_path(command, "LD_LIBRARY_PATH", &home.simulated_driver()?, Place::First);
     Ok(machine)
-}
-
-/// If it is, whatever preloaded it here will preload it into a command too.
-pub fn is_shim_loaded() -> bool {
-    let soname = std::ffi::CString::new(LIBRARY_FILE).unwrap_or_default();
-    // SAFETY: with RTLD_NOLOAD no code is loaded or run.
-    !unsafe { libc::dlopen(soname.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
 }
 
 enum Place {

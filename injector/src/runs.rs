@@ -1,18 +1,21 @@
 //! The register of one user's runs, through which `top` and `set` find them.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use aliquot_share::ledger::Ledger;
+use aliquot_share::locations::POLICY_FILE;
 use aliquot_share::policy::Policy;
 use aliquot_share::usage::{self, CardUsage};
-use aliquot_share::{Bytes, Cores, Uuid};
-use anyhow::{Context, Result, ensure};
+use aliquot_share::{Bytes, Cores, Share, Uuid};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
 use crate::home::Home;
 use crate::process::Process;
+use crate::surroundings::Surroundings;
 
 const LONGEST_NAME: usize = 63;
 
@@ -48,6 +51,46 @@ pub fn name(text: &str) -> Result<String> {
         "a name starts with a letter or a digit, goes on with those, `-`, `_` or `.`, and has at most {LONGEST_NAME} bytes"
     );
     Ok(name.to_owned())
+}
+
+/// Gives this process a policy and a ledger, and puts it in the register.
+pub fn enrol(
+    home: &Home,
+    name: Option<String>,
+    program: &OsStr,
+    share: Share,
+    machine: Option<&Path>,
+) -> Result<Run> {
+    let (register, this) = (Register::of(home)?, Process::this());
+    let _alone = name.is_some().then(|| register.lock()).transpose()?;
+    let living = register.living();
+    if let Some(twin) = living.iter().find(|run| run.is_named && Some(&run.name) == name.as_ref()) {
+        bail!("a run called {} is still going; it began as PID {}", twin.name, twin.pid);
+    }
+    let policy = name.as_ref().map_or_else(|| home.policy(share), |name| home.named_policy(name, share))?;
+
+    // Inside another tenant, its policies and its ledger stay, so the share can only shrink.
+    let around = Surroundings::of(this)?;
+    let machine = machine.or(around.variable(aliquot_simulator::DIR_VARIABLE).map(Path::new));
+    let program = Path::new(program).file_name().unwrap_or(program).to_string_lossy();
+    let run = Run {
+        is_named: name.is_some(),
+        name: name.unwrap_or_else(|| format!("{program}-{}", this.0)),
+        is_nested: around.ledger().is_some(),
+        pid: this.0,
+        birth: this.birth(),
+        policies: [around.policies(), vec![policy.join(POLICY_FILE)]].concat(),
+        ledger: around
+            .ledger()
+            .map_or_else(|| home.new_ledger(&Vec::from_iter(living.iter().map(|run| &*run.ledger))), Ok)?,
+        simulated_machine: machine.and_then(|dir| dir.canonicalize().ok()),
+    };
+    match register.add(&run) {
+        Err(error) if run.is_named => return Err(error),
+        Err(error) => eprintln!("aliquot: `aliquot top` will not show this run: {error:#}"),
+        Ok(()) => {}
+    }
+    Ok(run)
 }
 
 pub struct Register(PathBuf);

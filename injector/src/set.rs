@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::cards::{Card, Cards};
 use crate::home::Home;
-use crate::process::Process;
+use crate::process::{self, Process};
 use crate::runs::{Register, Run, Tenancy};
 use crate::surroundings::Surroundings;
 use crate::words;
@@ -99,8 +99,9 @@ fn may_be_a_raise(old: Share, new: Share) -> bool {
 /// A tenant's child that has lost its variables is still its child.
 fn is_inside_a_tenant(runs: &[Run]) -> Result<bool> {
     let roots = Vec::from_iter(runs.iter().filter_map(Run::root));
-    let has_policy = !Surroundings::of(Process::this())?.policies().is_empty();
-    Ok(has_policy || Process::this().lineage().any(|ancestor| roots.contains(&ancestor)))
+    let around = Surroundings::of(Process::this())?;
+    let has_traces = !around.policies().is_empty() || around.ledger().is_some() || process::is_shim_loaded();
+    Ok(has_traces || Process::this().lineage().any(|ancestor| roots.contains(&ancestor)))
 }
 
 /// On every card that the run uses, or on some card if it has used none yet.
@@ -117,8 +118,10 @@ fn require_room(register: &Register, run: &Run, old: Share, new: Share) -> Resul
     let own = own.first().with_context(|| format!("{} has ended", run.name))?;
 
     let check = |card: &Card| {
-        let neighbours =
-            Vec::from_iter(others.iter().filter(|other| other.is_on(card.status.uuid, cards.len())));
+        // One that has yet to use a card may choose this one.
+        let may_be_here =
+            |other: &&Tenancy| other.cards.is_empty() || other.is_on(card.status.uuid, cards.len());
+        let neighbours = Vec::from_iter(others.iter().filter(may_be_here));
         Room::on(card, own, &neighbours).admit(card, old, new)
     };
     if own.cards.is_empty() {

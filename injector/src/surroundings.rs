@@ -5,17 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use aliquot_share::locations::*;
+use aliquot_share::variables::{self, Variables};
 
 use crate::process::Process;
-
-/// How the names of the variables that make a share start. The last three are HAMi's.
-const SHARE_VARIABLES: [&str; 5] = [
-    MEMORY_VARIABLE,
-    CORES_VARIABLE,
-    "CUDA_DEVICE_MEMORY_LIMIT",
-    "CUDA_DEVICE_SM_LIMIT",
-    "CUDA_TASK_PRIORITY",
-];
 
 /// Paths are as the process names them.
 pub struct Surroundings {
@@ -45,17 +37,23 @@ impl Surroundings {
         container.into_iter().chain(named.filter(|path| !path.as_os_str().is_empty())).collect()
     }
 
-    /// The names and values of the variables that ask for a share.
-    pub fn share_variables(&self) -> Vec<(String, String)> {
-        let text = |text: &OsString| text.to_string_lossy().into_owned();
-        let all = self.environment.iter().map(|(name, value)| (text(name), text(value)));
-        all.filter(|(name, value)| !value.is_empty() && SHARE_VARIABLES.iter().any(|it| name.starts_with(it)))
-            .collect()
+    pub fn variables(&self) -> Result<Variables, variables::Error> {
+        Variables::read(&self.environment)
     }
 
     pub fn ledger(&self) -> Option<PathBuf> {
         let container = self.is_container.then(|| Path::new(LEDGER_DIR).join(LEDGER_FILE));
         container.or(self.variable(LEDGER_VARIABLE).map(PathBuf::from))
+    }
+
+    /// Also for a tenant that only HAMi's variables make.
+    pub fn any_ledger(&self) -> Option<PathBuf> {
+        let hami = self
+            .variables()
+            .ok()
+            .map(|it| it.hami)
+            .filter(|it| it.is_a_share() && self.policies().is_empty());
+        self.ledger().or(hami.map(|hami| hami.ledger()))
     }
 }
 

@@ -131,6 +131,7 @@ static int obey(const char *command, u64 a, u64 b, u64 c, u64 *answer) {
     if (is(command, "exec")) return execl("/proc/self/exe", "probe", route, "answer", NULL);
     if (is(command, "bus-error")) return *(volatile char *)mmap(NULL, 1, PROT_READ, MAP_SHARED, fileno(tmpfile()), 0);
     if (is(command, "exit-on-bus-error")) return signal(SIGBUS, _exit) == SIG_ERR;
+    if (is(command, "leave-main")) pthread_exit(NULL);
     if (is(command, "become")) return setuid(a);
     if (is(command, "free")) return CU(cuMemFree_v2, 3020, a);
     if (is(command, "begin-capture")) return CU(cuStreamBeginCapture_v2, 10010, (void *)(*answer = (u64)new_stream()), 0);

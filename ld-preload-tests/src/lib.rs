@@ -15,6 +15,8 @@ pub use rig::{Rig, Tenant, assert_shares, wall_clock_turn};
 pub const MIB: u64 = 1 << 20;
 /// `CUDA_ERROR_OUT_OF_MEMORY`.
 pub const OUT_OF_MEMORY: u64 = 2;
+/// `CUDA_ERROR_NOT_PERMITTED`.
+pub const NOT_PERMITTED: u64 = 800;
 
 /// Runs a command that must succeed, and returns its output.
 #[track_caller]

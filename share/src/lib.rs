@@ -15,6 +15,7 @@ mod spelling;
 pub mod status;
 pub mod usage;
 mod uuid;
+pub mod variables;
 
 pub use quantity::{Bytes, Cores, InvalidValue, Memory, Percent, Priority, Switch};
 use spelling::is_default;

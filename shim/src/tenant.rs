@@ -20,7 +20,7 @@ use crate::clock::{self, Every};
 use crate::context::Contexts;
 use crate::driver::cuda::Device;
 use crate::hooks::{Outcome, Stop};
-use crate::limits::{Follower, Limits, hami};
+use crate::limits::{Follower, Limits};
 use crate::memory::Holdings;
 use crate::pacing::Monitor;
 
@@ -79,7 +79,7 @@ fn start() -> *mut Outcome<Tenant> {
 fn start_logging() {
     let level = std::env::var(LOG_VARIABLE).ok().and_then(|level| level.parse().ok());
     let _ = env_logger::Builder::new()
-        .filter_level(level.or_else(hami::log_level).unwrap_or(log::LevelFilter::Warn))
+        .filter_level(level.or_else(hamis_log_level).unwrap_or(log::LevelFilter::Warn))
         .format(|line, record| writeln!(line, "aliquot: {}", record.args()))
         .try_init();
 }
@@ -153,4 +153,13 @@ impl Tenant {
     pub fn cards_in_use(&'static self) -> impl Iterator<Item = &'static Card> {
         self.cards.iter().filter_map(OnceCell::get)
     }
+}
+
+fn hamis_log_level() -> Option<log::LevelFilter> {
+    Some(match std::env::var("LIBCUDA_LOG_LEVEL").ok()?.trim().parse::<u32>().ok()? {
+        0 => log::LevelFilter::Error,
+        1 | 2 => log::LevelFilter::Warn,
+        3 => log::LevelFilter::Info,
+        _ => log::LevelFilter::Debug,
+    })
 }

@@ -50,6 +50,9 @@ pub fn claim(
     cards: &[&Card],
     rules: &Rules,
 ) -> Result<Value, Refusal> {
+    if let Some(node) = pod["spec"]["nodeName"].as_str().filter(|name| !name.is_empty()) {
+        return Err(Refusal::Unscheduled(node.to_owned()));
+    }
     // Kueue admits only exact requests.
     let may_have_alternatives = !pod::is_managed_by_kueue(pod);
     let placement = choice.placement.unwrap_or(rules.placement);
@@ -133,7 +136,6 @@ fn ways_to_book(
     cards: &[&Card],
     may_be_several: bool,
 ) -> Result<Vec<Way>, Refusal> {
-    let on_slot = || booking.tenants.iter().filter(|tenant| slot < tenant.cards);
     let way = |card: &Card, selectors| {
         let room = booking.room_on(slot, card);
         let capacity = json!({
@@ -143,7 +145,8 @@ fn ways_to_book(
         });
         Way { capacity, selectors }
     };
-    let Some(relative) = on_slot().find(|tenant| !matches!(tenant.share.memory, Some(Memory::Size(_))))
+    let Some(relative) =
+        booking.on(slot).find(|tenant| !matches!(tenant.share.memory, Some(Memory::Size(_))))
     else {
         return Ok(vec![way(cards.first().unwrap_or(&&Card::default()), Vec::new())]);
     };

@@ -32,6 +32,11 @@ pub enum Refusal {
          aliquot.dev/memory, and aliquot makes the claim"
     )]
     OwnClaim(String),
+    #[error(
+        "a pod with a nodeName skips the scheduler, which books its card; write nodeSelector: \
+         {{kubernetes.io/hostname: {0:?}}}"
+    )]
+    Unscheduled(String),
     #[error("{0} is fixed when a pod is created; make a new pod")]
     Fixed(String),
     #[error(

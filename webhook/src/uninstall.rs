@@ -19,7 +19,8 @@ pub async fn check() -> Result<()> {
     .context("cannot list the pods that have a share")?;
     ensure!(
         names.is_empty(),
-        "{} pods have a share, and could not end without the agent; delete them first: {:.1000}",
+        "{} pods have a share, and could not end without the agent; delete them first: {:.1000}\n\
+         Then run the same Helm command again. To keep aliquot after a refused uninstall, run `helm rollback`.",
         names.len(),
         names.join(" ")
     );

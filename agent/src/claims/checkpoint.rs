@@ -142,7 +142,7 @@ impl Checkpoint {
     }
 
     pub fn cards_of(&self, tenant: &Tenant) -> impl Iterator<Item = &Slot> {
-        self.cards.iter().take(tenant.cards as usize)
+        self.cards.iter().skip(tenant.first_slot as usize).take(tenant.cards as usize)
     }
 
     /// The policy for a tenant's present share. It names the tenant's cards, and so denies all others.

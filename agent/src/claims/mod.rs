@@ -44,7 +44,7 @@ impl Claims {
         if let Some(in_use) = store.libraries() {
             library::remove_all_but(&agent.options.state_dir, &[in_use, vec![&library]].concat());
         }
-        let _ = agent.survey.clone().wait_for(|survey| survey.driver.is_some()).await;
+        crate::driver::first_survey(agent.survey.clone()).await;
         let claims = Arc::new(Self { agent, store: Mutex::new(store), library });
         claims.follow_toolkit();
         tokio::spawn(claims.clone().maintain());

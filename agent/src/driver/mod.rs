@@ -5,9 +5,11 @@ mod place;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use aliquot_share::{Bytes, Uuid};
+use anyhow::ensure;
 pub use place::Place;
 use tokio::sync::watch;
 
@@ -73,18 +75,31 @@ impl Survey {
 }
 
 /// Surveys the cards from now on. After a failure the library is loaded afresh, since it may have been upgraded.
-pub fn start(places: Vec<PathBuf>) -> watch::Receiver<Arc<Survey>> {
+/// While `must_let_go` is set it stays unloaded, since a driver that is in use cannot be replaced.
+pub fn start(places: Vec<PathBuf>, must_let_go: Arc<AtomicBool>) -> watch::Receiver<Arc<Survey>> {
     let (sender, receiver) = watch::channel(Arc::new(Survey::new(None, Vec::new())));
     std::thread::spawn(move || {
+        let may_go_on = || {
+            ensure!(!must_let_go.load(Relaxed), "the GPU operator is changing the driver or the cards");
+            Ok(())
+        };
         let mut known = Vec::new();
         loop {
-            let Err(error) = nvml::survey_until_failure(&places, &mut known, |survey| {
+            let publish = |survey| {
                 sender.send_replace(Arc::new(survey));
                 std::thread::sleep(PERIOD);
-            });
+                may_go_on()
+            };
+            let Err(error) =
+                may_go_on().and_then(|()| nvml::survey_until_failure(&places, &mut known, publish));
             sender.send_replace(Arc::new(Survey::new(Some(Err(format!("{error:#}"))), Vec::new())));
             std::thread::sleep(PERIOD);
         }
     });
     receiver
+}
+
+/// Waits for the first survey, unless NVML hangs.
+pub async fn first_survey(mut surveys: watch::Receiver<Arc<Survey>>) {
+    let _ = tokio::time::timeout(STALE_AFTER, surveys.wait_for(|survey| survey.driver.is_some())).await;
 }

@@ -24,7 +24,7 @@ const MOST_EVENTS_AT_ONCE: usize = 64;
 pub fn survey_until_failure(
     places: &[PathBuf],
     known: &mut Vec<Found>,
-    mut publish: impl FnMut(Survey),
+    mut publish: impl FnMut(Survey) -> Result<()>,
 ) -> Result<Infallible> {
     let path = places.iter().find(|path| path.is_relative() || path.exists());
     let path =
@@ -72,7 +72,7 @@ pub fn survey_until_failure(
         cards.extend(Vec::from_iter(lost.map(failed)));
         cards.sort_by_key(|card| card.place.index);
         known.clone_from(&cards);
-        publish(Survey::new(Some(Ok(version)), cards));
+        publish(Survey::new(Some(Ok(version)), cards))?;
     }
 }
 

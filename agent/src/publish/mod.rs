@@ -7,7 +7,8 @@ mod slices;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use aliquot_cluster::{Card, Mode, Room, api};
 use aliquot_share::Uuid;
@@ -23,6 +24,8 @@ use crate::readiness::Check;
 /// Changes that come together are published together.
 const GATHERING: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_secs(1);
+/// For the kubelet to register an agent that has just started, whose cards stay on offer meanwhile.
+const REGISTERING: Duration = Duration::from_secs(30);
 
 struct Publisher {
     agent: Arc<Agent>,
@@ -30,20 +33,26 @@ struct Publisher {
     slices: Slices,
     /// Why each card was last said to be left out.
     told: HashMap<Uuid, String>,
+    started: Instant,
 }
 
 pub async fn keep_published(agent: Arc<Agent>) {
     let node = OwnNode::follow(&agent.client, &agent.options).await;
     let (mut survey, mut pods) = (agent.survey.clone(), agent.pods.cache.clone().filled().await);
-    let mut publisher = Publisher { slices: Slices::new(&agent), node, agent, told: HashMap::new() };
-    let _ = survey.wait_for(|survey| survey.driver.is_some()).await;
+    let mut publisher =
+        Publisher { slices: Slices::new(&agent), node, agent, told: HashMap::new(), started: Instant::now() };
+    crate::driver::first_survey(survey.clone()).await;
     loop {
         let outcome = publisher.publish().await;
         let pause = if outcome.is_ok() { GATHERING } else { RETRY };
         if let Some(fault) = publisher.agent.readiness.set(Check::Publishing, outcome) {
             publisher.warn("AgentNotReady", &format!("aliquot's agent is not ready: {fault}")).await;
         }
-        tokio::select! { _ = survey.changed() => {}, () = pods.changed() => {}, () = publisher.node.changed() => {} }
+        let change = async {
+            tokio::select! { _ = survey.changed() => {}, () = pods.changed() => {}, () = publisher.node.changed() => {} }
+        };
+        // A driver that hangs sends no survey.
+        let _ = tokio::time::timeout(5 * RETRY, change).await;
         tokio::time::sleep(pause).await;
     }
 }
@@ -54,7 +63,9 @@ impl Publisher {
         let options = &agent.options;
         let node = self.node.now().with_context(|| format!("there is no node called {:?}", options.node))?;
 
-        let mut offered = Vec::new();
+        agent.must_let_driver_go.store(node.is_paused, Relaxed);
+
+        let (mut offered, mut left_out) = (Vec::new(), Vec::new());
         for card in &survey.cards {
             let reason = match &card.condition {
                 Condition::Failed(cause) => format!("is withdrawn: {cause}"),
@@ -66,6 +77,7 @@ impl Publisher {
                     continue;
                 }
             };
+            left_out.push(card.uuid);
             if self.told.insert(card.uuid, reason.clone()).as_ref() != Some(&reason) {
                 self.warn("CardLeftOut", &format!("card {} ({}) {reason}", card.place.index, card.uuid))
                     .await;
@@ -80,8 +92,11 @@ impl Publisher {
         self.slices.publish(&node, &survey, &offered).await.context("cannot publish the cards")?;
         // A kubelet that starts while the totals are zero turns running pods away, so a passing fault leaves them.
         let cards = Vec::from_iter(offered.into_iter().map(|(_, card)| card));
+        // Pods on a withdrawn card still count against the totals, and must not keep others off the sound ones.
+        let stranded = left_out.into_iter().map(|card| agent.pods.booked_on(card));
+        let total = cards.iter().map(|card| card.room).chain(stranded).sum();
         self.node
-            .publish(&node, &cards, obstacle.is_none())
+            .publish(&node, &cards, obstacle.is_none().then_some(total))
             .await
             .context("cannot write to the node's status")?;
         obstacle.map_or(allotted, Err)
@@ -89,6 +104,7 @@ impl Publisher {
 
     /// Fails with the reason why no card can be offered.
     async fn find_obstacle(&mut self, survey: &Survey, node: &node::Digest) -> Result<()> {
+        ensure!(!survey.is_stale(), "NVML has stopped answering");
         survey.driver.clone().transpose().map_err(|cause| anyhow!(cause))?;
         ensure!(!survey.cards.is_empty(), "NVML finds no card on this node");
         let options = &self.agent.options;
@@ -105,7 +121,13 @@ impl Publisher {
                 "a device plugin hands out the same cards as {resource}; remove it from this node, or use attach mode"
             );
         }
-        self.agent.readiness.fault(Check::Toolkit).map_or(Ok(()), |fault| Err(anyhow!(fault)))
+        let unregistered =
+            self.agent.readiness.fault(Check::Kubelet).filter(|_| self.started.elapsed() > REGISTERING);
+        self.agent
+            .readiness
+            .fault(Check::Toolkit)
+            .or(unregistered)
+            .map_or(Ok(()), |fault| Err(anyhow!(fault)))
     }
 
     async fn warn(&self, reason: &str, message: &str) {

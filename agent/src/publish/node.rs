@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::options::Options;
 
 const TOTALS: [&str; 3] = [MEMORY_MIB, CORES, CARDS];
+const PAUSE_LABELS: [&str; 2] = ["nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.dcgm-exporter"];
 
 #[derive(Clone, PartialEq)]
 pub struct Digest {
@@ -21,6 +22,8 @@ pub struct Digest {
     pub cordoned: Vec<Uuid>,
     /// A device plugin's resource for whole or time-sliced cards.
     pub rival_resource: Option<String>,
+    /// Whether the GPU operator wants NVML's clients to stop.
+    pub is_paused: bool,
     cards: String,
     /// The capacity and the allocatable amount of each.
     totals: [[Option<u64>; 3]; 2],
@@ -48,6 +51,9 @@ impl OwnNode {
                 uid: string(&metadata["uid"]).to_owned(),
                 cordoned: cordoned.filter(|_| reads_hami).filter_map(|uuid| uuid.parse().ok()).collect(),
                 rival_resource: entries(&status["allocatable"]).find(is_rival).map(|(key, _)| key.to_owned()),
+                is_paused: PAUSE_LABELS
+                    .iter()
+                    .any(|key| string(&metadata["labels"][key]).contains("paused-for-")),
                 cards: string(&metadata["annotations"][NODE_CARDS]).to_owned(),
                 totals: ["capacity", "allocatable"]
                     .map(|part| TOTALS.map(|key| quantity(&status[part][key]).map(|it| it as u64))),
@@ -69,20 +75,20 @@ impl OwnNode {
     }
 
     /// A kubelet that registers again zeroes the totals, and they are put back as soon as that is seen.
-    pub async fn publish(&self, node: &Digest, cards: &[Card], with_totals: bool) -> kube::Result<()> {
-        let Room { memory_mib, cores, seats } = cards.iter().map(|card| card.room).sum();
+    pub async fn publish(&self, node: &Digest, cards: &[Card], total: Option<Room>) -> kube::Result<()> {
+        let Room { memory_mib, cores, seats } = total.unwrap_or_default();
         let (annotation, totals) = (json!(cards).to_string(), [memory_mib, cores, seats]);
         let mut change = json!({});
         if node.cards != annotation && !(cards.is_empty() && node.cards.is_empty()) {
             change["metadata"]["annotations"][NODE_CARDS] = annotation.into();
         }
-        if with_totals && node.totals != [totals.map(Some); 2] {
+        if total.is_some() && node.totals != [totals.map(Some); 2] {
             let amounts = Value::from_iter(TOTALS.into_iter().zip(totals.map(|total| total.to_string())));
             change["status"] = json!({ "capacity": amounts, "allocatable": amounts });
         }
         if change != json!({}) {
             self.nodes.patch_status(&node.name, &PatchParams::default(), &Patch::Merge(change)).await?;
-            log::info!("offering {} cards, with {memory_mib} MiB and {cores} cores", cards.len());
+            log::info!("offering {} cards", cards.len());
         }
         Ok(())
     }

@@ -106,7 +106,9 @@ impl Observations {
     /// Brings the rows' verdicts up to date, and returns each new one with its row.
     pub(super) fn judge(&mut self, rows: &mut [Row], mode: Mode) -> Vec<(usize, String)> {
         // In attach mode a card with no tenant may rightly be one pod's own.
-        let shared = Vec::from_iter(rows.iter().filter(|row| row.share.is_some()).map(|row| row.card));
+        // Only the driver is believed on that, since a tenant's ledger can name any card.
+        let is_tenant = |row: &&Row| row.share.is_some() && !row.observed.processes.is_empty();
+        let shared = Vec::from_iter(rows.iter().filter(is_tenant).map(|row| row.card));
         let mut news = Vec::new();
         for (index, row) in rows.iter_mut().enumerate() {
             if self.of(&row.pod.uid, &row.container, row.card).is_none() {

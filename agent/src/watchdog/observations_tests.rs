@@ -32,7 +32,9 @@ fn row() -> Row {
 
 /// What is reported over ten surveys that each show one process, and in which of them.
 fn reports(row: Row, mode: Mode, (pid, mib, busy): (u32, u64, f64)) -> Vec<(usize, String)> {
-    let (mut observations, mut rows) = (Observations::default(), [row]);
+    // The second is what a ledger makes that names a card on which its tenant has never been.
+    let (mut observations, mut rows) =
+        (Observations::default(), [row, Row { container: "liar".into(), ..self::row() }]);
     let process = Process { pid: 4711, memory: Bytes::from_mib(mib), busy: Some(busy) };
     let sightings = [Sighting {
         pod_uid: String::new(),

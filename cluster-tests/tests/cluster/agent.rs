@@ -123,6 +123,9 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     cluster.apply(json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": "rival" }, "spec": spec }));
     is_unready("the DRA driver gpu.nvidia.com hands out the same cards");
     cluster.kubectl("delete resourceslice rival").unwrap();
+    cluster.kubectl("label node node-0 nvidia.com/gpu.deploy.client=paused-for-driver-upgrade").unwrap();
+    is_unready("the GPU operator is changing the driver");
+    cluster.kubectl("label node node-0 nvidia.com/gpu.deploy.client=true --overwrite").unwrap();
     wait_for_cards(4);
 
     let simulator = |verb: &str, flags: &str| {
@@ -143,6 +146,12 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     cluster.kubectl(&format!("annotate node node-0 hami.io/device-cordon={}", rig.card(3).uuid)).unwrap();
     wait_for_cards(1);
     assert_eq!(offered()[0]["attributes"]["index"]["int"], 1);
+
+    // The totals keep what is booked on a card that fails, so that its pods crowd no others out.
+    cluster.apply(pod("stranded", json!({ "memory": "1Gi", "cores": "30" })));
+    cluster.placed("stranded");
+    simulator("set", "--card 1 --state lost");
+    wait_until("the totals", "30", || total(&cluster, "cores"));
 }
 
 #[test]

@@ -38,12 +38,17 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
             "template --kube-version 1.34.0 --namespace {SYSTEM} --set mode={mode},paths.driverRoot=/run/nvidia/driver"
         );
         let for_real_cards = stdout_of(&mut helm(&words));
-        assert!(for_real_cards.contains("privileged: true") && for_real_cards.contains("/run/nvidia/driver"));
+        assert!(
+            for_real_cards.contains("privileged: true") && for_real_cards.contains("/driver-root/driver")
+        );
         let words = format!(
             "apply --server-side --force-conflicts --dry-run=server --warnings-as-errors --namespace {SYSTEM} --filename -"
         );
         cluster.plane.kubectl(&words, &for_real_cards).unwrap();
     }
+
+    let mut to_attach = cluster.helm("upgrade aliquot --reuse-values --dry-run=server --set mode=attach");
+    assert!(stdout_of(to_attach.arg(repository().join("chart"))).contains("helm.sh/hook: pre-upgrade"));
 
     let uninstall = || {
         let mut helm = cluster.helm("uninstall aliquot");
@@ -68,6 +73,7 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
     let tenant = cluster.run_pod("tenant");
     assert!(uninstall().contains("delete them first: team/tenant"));
     cluster.finish(tenant);
+    stdout_of(&mut cluster.helm("rollback aliquot 1"));
     assert_eq!(uninstall(), "");
 
     let mut cluster = cluster;

@@ -76,6 +76,16 @@ fn every_kind_of_share_reaches_its_containers() {
     assert_eq!(seen(&in_turn, "main"), "Simulated A100 80GB, 61440\n");
     cluster.finish(in_turn);
 
+    let mut whole_cards = with_limits("whole-cards", json!({}), json!({ "nvidia.com/gpu": 1 }));
+    let mut second = whole_cards["spec"]["containers"][0].clone();
+    second["name"] = "second".into();
+    whole_cards["metadata"]["annotations"]["nvidia.com/nouse-gputype"] = "A100".into();
+    whole_cards["spec"]["containers"].as_array_mut().unwrap().push(second);
+    let whole_cards = run(whole_cards);
+    let [one, other] = ["main", "second"].map(|name| whole_cards.container(name).nvidia_smi("gpu=uuid"));
+    assert!(one != other && one.lines().count() == 1, "{one} {other}");
+    cluster.finish(whole_cards);
+
     let limits = json!({ "nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 100 });
     let mut hami = with_limits(
         "hami",

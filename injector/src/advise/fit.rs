@@ -24,7 +24,7 @@ pub struct Rules {
 pub enum Reason {
     Fits,
     Oversized,
-    Unlimited,
+    NoShare,
     Refused,
     Throttled,
     RefusedAndThrottled,
@@ -38,7 +38,7 @@ impl Reason {
         match self {
             Self::Fits => "fits",
             Self::Oversized => "has more than it uses",
-            Self::Unlimited => "has no memory limit",
+            Self::NoShare => "has no share",
             Self::Refused => "was refused memory",
             Self::Throttled => "was throttled",
             Self::RefusedAndThrottled => "was refused memory and throttled",
@@ -64,6 +64,7 @@ pub fn advise(record: &Record, rules: Rules) -> (Allotment, Reason) {
     let more_cores = share.cores.map(|limit| roomy_cores(limit + 1.0).max(limit));
 
     match (record.was_refused, record.throttled_percent >= THROTTLED_PERCENT) {
+        _ if share.memory.is_none() => (share, Reason::NoShare),
         _ if record.was_unenforced => (share, Reason::NotEnforced),
         (true, true) => (Allotment { memory: more_memory, cores: more_cores }, Reason::RefusedAndThrottled),
         (true, false) => (Allotment { memory: more_memory, ..share }, Reason::Refused),
@@ -74,11 +75,7 @@ pub fn advise(record: &Record, rules: Rules) -> (Allotment, Reason) {
             let memory = roomy_memory(record.memory_peak).min(share.memory.unwrap_or(Bytes(u64::MAX)));
             let cores = share.cores.map(|limit| record.busy_percent.map_or(limit, roomy_cores).min(limit));
             let advised = Allotment { memory: Some(memory), cores };
-            match share.memory {
-                None => (advised, Reason::Unlimited),
-                _ if advised == share => (advised, Reason::Fits),
-                _ => (advised, Reason::Oversized),
-            }
+            (advised, if advised == share { Reason::Fits } else { Reason::Oversized })
         }
     }
 }

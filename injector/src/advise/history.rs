@@ -10,6 +10,8 @@ use super::prometheus::{Prometheus, Sample};
 
 /// Card time is judged by the busiest stretch of this length.
 const STRETCH_SECONDS: u64 = 300;
+/// Of the time. Less is a passing fault.
+const UNENFORCED_PART: f64 = 0.01;
 
 /// One container in all the pods of a workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -74,8 +76,7 @@ impl History {
         let worst = |series: &str| format!("max by (namespace, workload, container) ({series})");
         let ever = |metric: &str| worst(&format!("max_over_time(aliquot_container_{metric}[{seconds}s])"));
         let in_steps = |series: &str| worst(&format!("max_over_time(({series})[{seconds}s:{step}s])"));
-        let busiest =
-            |metric: &str| in_steps(&format!("100 * rate(aliquot_container_{metric}[{STRETCH_SECONDS}s])"));
+        let rate = |metric: &str| format!("100 * rate(aliquot_container_{metric}[{STRETCH_SECONDS}s])");
         // The share of the pods that are running, or else of those that ran. One that runs may have none.
         let share = |metric: &str| {
             format!(
@@ -93,8 +94,8 @@ impl History {
             values.for_each(|(subject, value)| keep(records.entry(subject).or_default(), value));
             anyhow::Ok(())
         };
-        let [last, first] = ["", "-"].map(|sign| in_steps(&format!("{sign}timestamp({USED})")));
-        gather(format!("{last} + {first}"), |it, seconds| it.seconds_seen = seconds)?;
+        let steps_seen = format!("count_over_time(({})[{seconds}s:{step}s])", worst(USED));
+        gather(format!("{step} * ({steps_seen} - 1)"), |it, seconds| it.seconds_seen = seconds)?;
         for metric in ["memory_peak_bytes", "memory_used_bytes"] {
             gather(ever(metric), |it, bytes| it.memory_peak = it.memory_peak.max(Bytes(bytes as u64)))?;
         }
@@ -102,10 +103,12 @@ impl History {
         gather(share("cores_limit_ratio"), |it, ratio| it.share.cores = Some((ratio * 1e4).round() / 100.0))?;
         // Not its increase, which would miss a refusal before the first scrape.
         gather(ever("refused_allocations_total"), |it, count| it.was_refused = count > 0.0)?;
-        gather(busiest("busy_seconds_total"), |it, percent| it.busy_percent = Some(percent))?;
-        gather(busiest("throttled_seconds_total"), |it, percent| it.throttled_percent = percent)?;
-        let unenforced = worst(&format!("1 - min_over_time(aliquot_container_limit_enforced[{seconds}s])"));
-        gather(unenforced, |it, flag| it.was_unenforced = flag > 0.0)?;
+        // The rate of a pod that has not lived through a whole stretch would be too low.
+        let busy = format!("{} and {USED} offset {STRETCH_SECONDS}s", rate("busy_seconds_total"));
+        gather(in_steps(&busy), |it, percent| it.busy_percent = Some(percent))?;
+        gather(in_steps(&rate("throttled_seconds_total")), |it, percent| it.throttled_percent = percent)?;
+        let unenforced = worst(&format!("1 - avg_over_time(aliquot_container_limit_enforced[{seconds}s])"));
+        gather(unenforced, |it, part| it.was_unenforced = part > UNENFORCED_PART)?;
 
         let seats = server.query(&format!("max by (namespace, workload, container, pod, card) ({USED})"))?;
         let seat = |it: &Sample| Seat { subject: subject(it), pod: it.label("pod"), card: it.label("card") };

@@ -142,7 +142,13 @@ pub fn run(options: Options) -> Result<()> {
 fn report(history: &History, rules: Rules, is_chosen: impl Fn(&Subject) -> bool) -> Report {
     let (mut workloads, mut shares) = (BTreeMap::<_, Vec<Advice>>::new(), BTreeMap::new());
     for (subject, record) in history.records.iter().filter(|(subject, _)| is_chosen(subject)) {
-        let (advised, reason) = fit::advise(record, rules);
+        let own_cards = history
+            .seats
+            .iter()
+            .filter(|seat| seat.subject == *subject)
+            .filter_map(|seat| history.cards.get(&seat.card));
+        let largest_card = own_cards.map(|card| card.usable).max().or(rules.largest_card);
+        let (advised, reason) = fit::advise(record, Rules { largest_card, ..rules });
         shares.insert(subject, advised);
         let advice = Advice {
             subject: subject.clone(),

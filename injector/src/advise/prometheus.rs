@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -19,7 +21,7 @@ const LARGEST_ANSWER: u64 = 256 << 20;
 pub struct Prometheus {
     agent: ureq::Agent,
     endpoint: String,
-    token: Option<String>,
+    authorization: Option<String>,
     /// The address with no password in it.
     pub shown: String,
 }
@@ -65,14 +67,26 @@ fn root(address: &str) -> String {
     )
 }
 
+/// A password may have any character in it, as it is or escaped. So may a pasted page's query.
+fn split_credentials(address: &str) -> (String, Option<Vec<u8>>) {
+    let address =
+        ["/graph?", "/query?"].iter().fold(address, |rest, page| rest.split(page).next().unwrap_or(rest));
+    let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
+    match rest.rsplit_once('@') {
+        Some((credentials, place)) => {
+            (format!("{scheme}://{place}"), Some(percent_decode_str(credentials).collect()))
+        }
+        None => (address.to_owned(), None),
+    }
+}
+
 impl Prometheus {
     pub fn at(address: &str, token: Option<String>) -> Result<Self> {
-        let root = root(address);
-        let shown = match (root.split_once("://"), root.rsplit_once('@')) {
-            (Some((scheme, _)), Some((_, place))) => format!("{scheme}://{place}"),
-            _ => root.clone(),
-        };
-        let uri = root.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let (address, credentials) = split_credentials(address.trim());
+        let shown = root(&address);
+        let basic = credentials.map(|credentials| format!("Basic {}", BASE64_STANDARD.encode(credentials)));
+        let authorization = token.map(|token| format!("Bearer {token}")).or(basic);
+        let uri = shown.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri = uri.with_context(|| {
             format!("{shown:?} is not an address; write one such as http://localhost:9090")
         })?;
@@ -93,14 +107,19 @@ impl Prometheus {
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECTING))
             .timeout_global(Some(ANSWERING));
-        Ok(Self { agent: config.build().into(), endpoint: format!("{root}/api/v1/query"), token, shown })
+        Ok(Self {
+            agent: config.build().into(),
+            endpoint: format!("{shown}/api/v1/query"),
+            authorization,
+            shown,
+        })
     }
 
     pub fn query(&self, query: &str) -> Result<Vec<Sample>> {
         let shown = &self.shown;
         let mut request = self.agent.get(&self.endpoint).query("query", query);
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+        if let Some(authorization) = &self.authorization {
+            request = request.header("Authorization", authorization);
         }
         let unreachable = |error| anyhow!("cannot reach Prometheus at {shown}: {error}");
         let mut response = request.call().map_err(unreachable)?;

@@ -15,10 +15,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::cards::{Card, Cards};
 use crate::home::Home;
-use crate::process::Process;
+use crate::process::{self, Process};
 use crate::runs::{Register, Tenancy};
+use crate::simulator;
 use crate::surroundings::Surroundings;
-use crate::{run, simulator};
 
 /// An agent that has been silent for longer has stopped.
 pub const STALE_AFTER_MS: u64 = 10_000;
@@ -38,7 +38,7 @@ impl Source {
     /// The one that suits where this process is.
     pub fn choose() -> Result<Self> {
         let around = Surroundings::of(Process::this())?;
-        if !around.policies().is_empty() {
+        if around.any_ledger().is_some() || !around.policies().is_empty() {
             return Ok(Self::Inside { cards: Cards::open(None)?, around });
         }
         let node = read_file(NODE_STATUS.as_ref());
@@ -167,18 +167,21 @@ fn from_inside(cards: Vec<Card>, around: &Surroundings) -> Result<(Vec<CardStatu
         Policy::read(&path).with_context(|| format!("cannot read the policy {}", path.display()))
     };
     let policies = around.policies().into_iter().map(read).collect::<Result<Vec<_>>>()?;
-    let usage = around.ledger().map(|ledger| usage::read(&ledger)).transpose()?.unwrap_or_default();
-    let own_cores = around.variable(CORES_VARIABLE).and_then(|text| text.to_str()?.parse().ok());
-    let cores = policies.iter().filter_map(|policy| policy.share.cores).chain(own_cores).min();
+    let usage = around.any_ledger().map(|ledger| usage::read(&ledger)).transpose()?.unwrap_or_default();
+    let variables = around.variables()?;
     let (name, is_enforced) =
-        (if around.is_container { "this container" } else { "this run" }, run::is_shim_loaded());
+        (if around.is_container { "this container" } else { "this run" }, process::is_shim_loaded());
 
     let allowed = cards
         .into_iter()
         .map(|card| card.status)
         .filter(|card| policies.iter().all(|it| it.allows(card.uuid)));
     let with_tenant = |mut card: CardStatus| {
-        let cap = policies.iter().filter_map(|policy| policy.cap(card.uuid, card.total)).min();
+        let asked = variables.on_card(Some(card.index as usize));
+        let cores =
+            policies.iter().map(|policy| policy.share).chain(asked).filter_map(|share| share.cores).min();
+        let caps = policies.iter().filter_map(|policy| policy.cap(card.uuid, card.total));
+        let cap = caps.chain(asked.iter().filter_map(|share| Some(share.memory?.on_card(card.total)))).min();
         let cap = cap.map(|cap| if is_enforced { card.total } else { cap });
         let used = usage.cards.iter().find(|used| used.uuid == card.uuid);
         let tenant = TenantStatus { is_enforced, ..tenant(name, card.uuid, (cap, cores), used) };

@@ -181,6 +181,37 @@ fn idle_workloads_shrink_and_those_that_were_held_back_do_not() {
 
 #[test]
 #[ignore = "needs Prometheus from scripts/install-test-tools"]
+fn short_runs_keep_their_cores_and_no_advice_outgrows_a_workloads_card() {
+    let usual = Container {
+        place: "",
+        minutes_ago: (150, 0),
+        limit_gib: 14.0,
+        peak_gib: 14.0,
+        cores: None,
+        refused: 0.0,
+    };
+    let mut history = History::default();
+    history.add_container(Container { place: "a Pod/starved starved main small", refused: 1.0, ..usual });
+    for (place, minutes_ago) in
+        [("a CronJob/brief one main large", (140, 138)), ("a CronJob/brief two main large", (20, 18))]
+    {
+        history.add_container(Container { place, minutes_ago, cores: Some([0.8, 0.75, 0.0]), ..usual });
+    }
+    for (card, gib) in [("small", 15.0), ("large", 80.0)] {
+        history.add("card_memory_usable_bytes", &format!("card={card:?},model={card:?}"), (150, 0), |_| {
+            gib * GIB
+        });
+    }
+    let server = Prometheus::with(history);
+
+    let table = stdout_of(&mut advise(&server.address, "--since 3h"));
+    assert!(table.contains("too little history") && table.contains("\"main=15Gi\""), "{table}");
+    let table = stdout_of(&mut advise(&server.address, "--since 3h --min-history 1m"));
+    assert!(!table.contains("too little history") && !table.contains("aliquot.dev/cores"), "{table}");
+}
+
+#[test]
+#[ignore = "needs Prometheus from scripts/install-test-tools"]
 fn a_server_with_no_metrics_and_one_that_is_gone_each_get_their_message() {
     let server = Prometheus::with(History::default());
     let address = server.address.clone();
@@ -209,10 +240,10 @@ fn credentials_are_sent_and_never_shown() {
     });
     assert_refused(advise(&address.to_string(), "--token-file").arg(token.path()), "401 Unauthorized");
     assert_refused(
-        &mut advise(&format!("me:secret@{address}"), ""),
+        &mut advise(&format!("me:%73e#c/@{address}/graph?g0.expr=up@1"), ""),
         &format!(" http://{address} answers 401"),
     );
-    assert_eq!(guard.join().unwrap(), ["Bearer secret", "Basic bWU6c2VjcmV0"].map(|it| Some(it.to_owned())));
+    assert_eq!(guard.join().unwrap(), ["Bearer secret", "Basic bWU6c2UjYy8="].map(|it| Some(it.to_owned())));
     assert_refused(
         &mut advise(&format!("ftp://me:secret@{address}"), ""),
         &format!("\"ftp://{address}\" is not an address"),

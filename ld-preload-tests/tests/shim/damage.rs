@@ -6,8 +6,6 @@ use std::os::unix::process::ExitStatusExt;
 
 use ld_preload_tests::*;
 
-const NOT_PERMITTED: u64 = 800;
-
 fn ledger_of(tenant: &Tenant) -> File {
     File::options().write(true).open(tenant.variable("ALIQUOT_LEDGER")).unwrap()
 }

@@ -47,6 +47,14 @@ fn it_examines_a_running_process() {
         let probe = Probe::start(run.arg(probe_program(Route::DLSYM))).with_context();
         assert_says(&mut rig.aliquot(&format!("doctor --pid {}", probe.pid())), is_in_force, words);
     }
+    for (prefix, words) in
+        [("ALIQUOT_MEMORY=512", "has no unit"), ("-u ALIQUOT_LEDGER", "ALIQUOT_LEDGER is not set")]
+    {
+        let mut run = rig.aliquot(&format!("run --memory 1Gi -- env {prefix}"));
+        let mut probe = Probe::start(run.arg(probe_program(Route::DLSYM)));
+        assert_eq!(probe.status("init"), NOT_PERMITTED);
+        assert_says(&mut rig.aliquot(&format!("doctor --pid {}", probe.pid())), false, words);
+    }
     assert!(failure_of(&mut rig.aliquot("doctor --pid 4999999")).1.contains("there is no process"));
 }
 

@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
 use aliquot_simulator::CardIdentity;
 use ld_preload_tests::*;
-
-const NOT_PERMITTED: u64 = 800;
 
 /// Writes a policy as the kubelet does: into a new folder, to which it then swaps a link.
 fn publish(dir: &Path, fields: &str) {
@@ -28,6 +28,21 @@ fn tenant_with(rig: &Rig, fields: &str) -> Tenant {
 fn resize(rig: &Rig, probe: &mut Probe, fields: &str, total_mib: u64) {
     publish(rig.scratch(), fields);
     eventually("the process has the new cap", || probe.ok("total 0")[0] == total_mib * MIB);
+}
+
+#[test]
+fn following_a_policy_neither_opens_it_nor_keeps_a_process_alive() {
+    let rig = Rig::new("");
+    let mut probe = tenant_with(&rig, r#","memory":"2Gi""#).cuda();
+    let reads = || fs::read_to_string(format!("/proc/{}/io", probe.pid())).unwrap();
+    let before = reads();
+    sleep(Duration::from_millis(1200));
+    assert_eq!(reads(), before);
+
+    probe.send("leave-main");
+    eventually("the process has ended", || {
+        fs::read_dir(format!("/proc/{}/task", probe.pid())).unwrap().count() == 1
+    });
 }
 
 #[test]

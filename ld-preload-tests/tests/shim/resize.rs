@@ -36,6 +36,8 @@ fn a_raise_reaches_the_same_process_if_the_card_has_room_and_a_cut_leaves_nothin
 fn cores_are_booked_on_the_cards_that_a_run_uses_and_racing_raises_cannot_both_win() {
     let rig = Rig::new("--cards 16Gi,16Gi");
     let mut runs = ["a", "b", "elsewhere"].map(|name| rig.run(&format!("--name {name} --cores 30")));
+    runs.iter_mut().for_each(|run| _ = run.ok("pid"));
+    assert_refused(&mut set(&rig, "a --cores 70"), "all but 40%");
     for (run, card) in runs.iter_mut().zip([0, 0, 1]) {
         run.ok("init");
         run.ok(&format!("context {card}"));

@@ -199,17 +199,8 @@ impl Device {
     }
 
     fn with_uuid(uuid: u128) -> Option<Self> {
-        let hex = format!("{uuid:032x}");
         let by_uuid = |kind| {
-            let text = format!(
-                "{kind}-{}-{}-{}-{}-{}",
-                &hex[..8],
-                &hex[8..12],
-                &hex[12..16],
-                &hex[16..20],
-                &hex[20..]
-            );
-            let text = CString::new(text).ok()?;
+            let text = CString::new(aliquot_share::Uuid(uuid).to_string().replace("GPU", kind)).ok()?;
             answer(|device| call!(nvmlDeviceGetHandleByUUID(text.as_ptr(), device))).ok()
         };
         let by_search = || Self::all().into_iter().flatten().find(|device| device.uuid() == Ok(uuid));

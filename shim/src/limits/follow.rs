@@ -1,14 +1,18 @@
 //! Follows policy files that are replaced while the process runs.
 //!
-//! It takes a thread, because launches and allocations have no time to look at a clock. The thread reads the
-//! files again: a watch would miss the kubelet, which swaps a link further up the path.
+//! It takes a thread, because launches and allocations have no time to look at a clock. The thread examines the
+//! files again and again: a watch would miss the kubelet, which swaps a link further up the path.
 
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aliquot_share::pacing::{MILLISECOND, Nanos};
 use aliquot_share::policy::Policy;
+use parking_lot::Mutex;
 
 use super::{Error, Limits};
 use crate::clock::{self, Every};
@@ -16,6 +20,33 @@ use crate::tenant::Tenant;
 use crate::thread;
 
 const INTERVAL: Nanos = 500 * MILLISECOND;
+
+/// Differs whenever a file's contents may.
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+/// It is opened only when it has changed: a program may count on getting the lowest free descriptor.
+pub struct PolicyFile {
+    path: PathBuf,
+    last_read: Mutex<Stamp>,
+}
+
+impl PolicyFile {
+    /// Call it before the first read.
+    pub fn at(path: PathBuf) -> Self {
+        Self { last_read: Mutex::new(stamp(&path)), path }
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    fs::metadata(path).ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
+/// A process whose main thread has left with `pthread_exit` ends with its last thread, which must not be this one.
+fn is_last_thread() -> bool {
+    // The folder has two links, and one for each thread, of which the dead leader is one.
+    fs::read_link("/proc/self/exe").is_err()
+        && fs::metadata("/proc/self/task").is_ok_and(|dir| dir.nlink() == 4)
+}
 
 pub struct Follower {
     started: Once,
@@ -33,7 +64,7 @@ impl Follower {
     /// For a process that has begun to use a card.
     pub fn start(&'static self, tenant: &'static Tenant) {
         let follow = move || {
-            loop {
+            while !is_last_thread() {
                 clock::sleep(INTERVAL);
                 thread::undisturbed(|| {
                     self.catch_up(&tenant.limits);
@@ -58,9 +89,13 @@ impl Follower {
             return;
         }
         let mut failure = None;
-        for (index, path) in limits.files.iter().enumerate() {
+        for (index, PolicyFile { path, last_read }) in limits.files.iter().enumerate() {
+            let now = stamp(path);
+            if now.is_some() && now == *last_read.lock() {
+                continue;
+            }
             match Policy::read(path) {
-                Ok(policy) => limits.policies.write()[index] = policy,
+                Ok(policy) => (limits.policies.write()[index], *last_read.lock()) = (policy, now),
                 Err(error) => failure = Some(Error::Policy(path.clone(), error)),
             }
         }

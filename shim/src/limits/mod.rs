@@ -1,41 +1,37 @@
 //! Gathers the shares that apply to this process. Every source applies, so each can only tighten.
 
 mod follow;
-pub mod hami;
 
 use std::collections::BTreeSet;
 use std::env;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Once;
 
 use aliquot_share::locations::*;
 use aliquot_share::policy::{self, Policy};
-use aliquot_share::{Bytes, Cores, InvalidValue, Percent, Priority, Share, Uuid};
+use aliquot_share::variables::{self, Variables};
+use aliquot_share::{Bytes, Cores, Percent, Priority, Uuid};
 pub use follow::Follower;
-use hami::Hami;
+use follow::PolicyFile;
 use parking_lot::RwLock;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the policy {}: {}", .0.display(), .1)]
     Policy(PathBuf, policy::Error),
-    #[error("{0}: {1}")]
-    Variable(&'static str, InvalidValue),
     #[error(transparent)]
-    Hami(#[from] hami::Error),
+    Variable(#[from] variables::Error),
     #[error("a share is set but {LEDGER_VARIABLE} is not; start the program with `aliquot run`")]
     NoLedger,
 }
 
 pub struct Limits {
     /// Outermost first.
-    files: Vec<PathBuf>,
+    files: Vec<PolicyFile>,
     /// The last that could be read from each file.
     policies: RwLock<Vec<Policy>>,
-    from_variables: Share,
-    hami: Hami,
+    variables: Variables,
     pub ledger: PathBuf,
     /// Where processes tell each other of their work.
     pub board: Option<PathBuf>,
@@ -83,17 +79,14 @@ impl Limits {
         let mut found = Vec::from_iter(container);
         for path in env::split_paths(&env::var_os(POLICY_VARIABLE).unwrap_or_default()) {
             if !path.as_os_str().is_empty() {
-                let policy = Policy::read(&path).map_err(|error| Error::Policy(path.clone(), error))?;
-                found.push((std::path::absolute(&path).unwrap_or(path), policy));
+                let file = PolicyFile::at(std::path::absolute(&path).unwrap_or(path.clone()));
+                let policy = Policy::read(&path).map_err(|error| Error::Policy(path, error))?;
+                found.push((file, policy));
             }
         }
         let (files, policies): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-        let from_variables = Share {
-            memory: variable(MEMORY_VARIABLE)?,
-            cores: variable(CORES_VARIABLE)?,
-            ..Share::default()
-        };
-        let hami = Hami::from_environment()?;
+        let variables = Variables::read(&Vec::from_iter(env::vars_os()))?;
+        let hami = &variables.hami;
 
         // A container has no say in its ledger: a second one would be a second budget.
         let own_ledger = if is_container {
@@ -103,7 +96,7 @@ impl Limits {
         };
         static WARNED: Once = Once::new();
         WARNED.call_once(|| hami.ignored(&policies, own_ledger.is_some()).for_each(|it| log::warn!("{it}")));
-        if policies.is_empty() && from_variables == Share::default() && !hami.is_a_share() {
+        if policies.is_empty() && !variables.is_a_share() {
             return Ok(None);
         }
         let hamis_ledger = || (policies.is_empty() && hami.is_a_share()).then(|| hami.ledger());
@@ -114,8 +107,7 @@ impl Limits {
         Ok(Some(Self {
             files,
             policies: RwLock::new(policies),
-            from_variables,
-            hami,
+            variables,
             ledger,
             is_board_card_wide: card_wide_board.is_some(),
             // A container's own processes still take slices from each other.
@@ -125,12 +117,12 @@ impl Limits {
 
     /// Whether [`CardFacts::index`] matters.
     pub fn goes_by_index(&self) -> bool {
-        self.hami.goes_by_index()
+        self.variables.hami.goes_by_index()
     }
 
     pub fn on_card(&self, card: CardFacts) -> Grant {
         let policies = self.policies.read();
-        let variables = [self.from_variables, self.hami.on_card(card.index)];
+        let variables = self.variables.on_card(card.index);
         let shares = || policies.iter().map(|policy| policy.share).chain(variables);
         let caps = (policies.iter().filter_map(|policy| policy.cap(card.uuid, card.total)))
             .chain(variables.iter().filter_map(|share| Some(share.memory?.on_card(card.total))));
@@ -144,9 +136,11 @@ impl Limits {
 
     fn manner(&self, policies: &[Policy]) -> Manner {
         let shares = || policies.iter().map(|policy| policy.share);
-        let priority = shares().map(|share| share.priority).chain(self.hami.priority).reduce(nested_priority);
-        let with_cores = shares().chain([self.from_variables]).filter(|share| share.cores.is_some());
-        let burst = with_cores.map(|share| share.burst).chain(self.hami.burst()).min() == Some(true);
+        let priority =
+            shares().map(|share| share.priority).chain(self.variables.hami.priority).reduce(nested_priority);
+        let with_cores = shares().chain([self.variables.own]).filter(|share| share.cores.is_some());
+        let burst =
+            with_cores.map(|share| share.burst).chain(self.variables.hami.burst()).min() == Some(true);
         let manner = Manner { burst, priority: priority.unwrap_or_default() };
         if !self.is_board_card_wide && manner != Manner::default() {
             static WARNED: Once = Once::new();
@@ -164,10 +158,11 @@ fn nested_priority(outer: Priority, inner: Priority) -> Priority {
     if inner == Priority::Low { inner } else { outer }
 }
 
-fn container_policy() -> Result<Option<(PathBuf, Policy)>, Error> {
+fn container_policy() -> Result<Option<(PolicyFile, Policy)>, Error> {
     let path = Path::new(POLICY_DIR).join(POLICY_FILE);
+    let file = PolicyFile::at(path.clone());
     match Policy::read(&path) {
-        Ok(policy) => Ok(Some((path, policy))),
+        Ok(policy) => Ok(Some((file, policy))),
         Err(policy::Error::Read(error)) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(Error::Policy(path, error)),
     }
@@ -175,9 +170,4 @@ fn container_policy() -> Result<Option<(PathBuf, Policy)>, Error> {
 
 fn path_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
-}
-
-fn variable<T: FromStr<Err = InvalidValue>>(name: &'static str) -> Result<Option<T>, Error> {
-    let text = env::var_os(name).filter(|text| !text.is_empty());
-    text.map(|text| text.to_string_lossy().parse().map_err(|error| Error::Variable(name, error))).transpose()
 }

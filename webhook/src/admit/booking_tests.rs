@@ -142,6 +142,19 @@ fn a_claim_never_has_a_count_or_more_than_eight_alternatives() {
 }
 
 #[test]
+fn a_tenant_gets_no_card_past_the_scheduler_or_from_a_runtime_without_cdi() {
+    let (world, mut pod) =
+        (World::new("--mode=dra --strict"), annotated(json!({ "aliquot.dev/memory": "1Gi" })));
+    let admitted = world.admit(pod.clone()).unwrap().pod;
+    assert_eq!(
+        admitted["spec"]["containers"][0]["env"],
+        json!([{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "void" }])
+    );
+    pod["spec"]["nodeName"] = "small".into();
+    assert!(world.refusal(pod).contains("nodeSelector: {kubernetes.io/hostname: \"small\"}"));
+}
+
+#[test]
 fn a_pod_that_kueue_manages_gets_one_exact_request() {
     let mut pod = annotated(json!({ "aliquot.dev/memory": "25%" }));
     assert_eq!(items(&requests(&World::new(DRA).admit(pod.clone()).unwrap())[0]["firstAvailable"]).len(), 8);

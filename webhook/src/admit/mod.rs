@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use aliquot_cluster::json::string;
+use aliquot_cluster::names::POD_CLAIM;
 use aliquot_cluster::{Booking, Card, Mode};
 use aliquot_share::locations::{BOARD_DIR, LEDGER_DIR, LIBRARY_DIR, POLICY_DIR, PRELOAD_LIST};
 use serde_json::Value;
@@ -196,7 +197,10 @@ fn hide_cards_from_the_rest(pod: &mut Value, booking: &Booking, rules: &Rules) {
         let has_card = booking.tenants.iter().any(|tenant| tenant.container == name_of(container))
             || resource::card_key(container, &rules.card_resource).is_some()
             || !items(&container["resources"]["claims"]).is_empty();
-        if has_card {
+        // The CDI spec hides them from a tenant too, but a runtime that has CDI turned off ignores it.
+        let has_our_claim =
+            items(&container["resources"]["claims"]).iter().any(|it| name_of(it) == POD_CLAIM);
+        if has_card && !has_our_claim {
             // The pod's own value would win over the device plugin's.
             pod::remove_variable(container, pod::VISIBLE_DEVICES);
         } else {

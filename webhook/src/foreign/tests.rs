@@ -43,6 +43,16 @@ fn resources_mean_what_they_mean_to_hami_and_volcano() {
 }
 
 #[test]
+fn containers_that_each_take_a_whole_card_from_hami_get_one_each() {
+    let container = |name| json!({ "name": name, "resources": { "limits": { "nvidia.com/gpu": "1" } } });
+    let pod = pod_with(json!({}), json!({ "containers": [container("a"), container("b")] }));
+    let admitted = World::new(FLAGS).admit(pod).unwrap();
+    let booking = aliquot_cluster::Booking::of_pod(&admitted.pod).unwrap();
+    assert_eq!(Vec::from_iter(booking.tenants.iter().map(|it| it.slots())), [0..1, 1..2]);
+    assert_eq!(admitted.warnings, [""; 0]);
+}
+
+#[test]
 fn annotations_mean_what_they_mean_to_kai() {
     let world = World::new(FLAGS);
     assert_eq!(
@@ -54,7 +64,7 @@ fn annotations_mean_what_they_mean_to_kai() {
     pod["spec"]["schedulerName"] = "kai-scheduler".into();
     let pod = world.admit(pod).unwrap().pod;
     assert_eq!(policies(&pod), ["server 29% -"]);
-    assert_eq!(pod["spec"]["containers"][1]["env"], json!([{ "name": "GPU_PORTION", "value": "0.29" }]));
+    assert_eq!(pod["spec"]["containers"][1]["env"][0], json!({ "name": "GPU_PORTION", "value": "0.29" }));
     assert_eq!(pod["spec"]["schedulerName"], "default-scheduler");
 }
 

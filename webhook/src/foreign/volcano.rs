@@ -24,6 +24,7 @@ pub(super) fn wish(container: &Value, memory_factor: u64) -> Result<Option<Wish>
         cards,
         memory: Some(memory(container, MEMORY, memory_factor, PERCENTAGE)?),
         cores: cores(number(container, CORES)?),
+        is_exclusive: number(container, CORES)? >= Some(100),
         resources: resources.map(str::to_owned).into(),
         ..Wish::default()
     }))

@@ -1,7 +1,8 @@
 //! Makes room on a card for a pending pod of higher priority, which the scheduler does not do for claims.
 //!
-//! `victims` and `fit` decide, and are pure. Here are the calls to the API server.
+//! `victims` and `fit` decide, and are pure. Here is what they need from the API server, and `evict` acts.
 
+mod evict;
 mod fit;
 mod leader;
 mod victims;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use aliquot_cluster::api::{self, Subject};
 use aliquot_cluster::json::{items, string};
-use aliquot_cluster::names::{HOLD, TEMPLATE_LABEL};
+use aliquot_cluster::names::TEMPLATE_LABEL;
 use aliquot_cluster::service::Complaint;
 use aliquot_cluster::{Booking, Cache, Hold, Room};
 use anyhow::{Context, Result};
@@ -20,9 +21,9 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::Client;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use kube::runtime::watcher::Config;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::fit::Place;
 use self::victims::{Budget, Occupant, Plan, Wanted};
@@ -34,8 +35,7 @@ use crate::request::Choice;
 const PERIOD: Duration = Duration::from_secs(1);
 /// Before a pod for which nothing could be done is looked at again.
 const REST: Duration = Duration::from_secs(15);
-/// For the agent to publish the hold, before the first victim's room is free.
-const HOLD_DELAY: Duration = Duration::from_secs(1);
+
 /// Each takes calls to the API server. The likeliest come first.
 const MOST_NODES_EXAMINED: usize = 20;
 
@@ -146,7 +146,7 @@ impl Preemptor {
                 self.resting.insert(uid.to_owned(), (Instant::now(), String::new())).map(|(_, told)| told);
             match self.decide(&pod, wanted, &nodes, occupants).await? {
                 Ok((node, plan)) if !plan.victims.is_empty() => {
-                    return self.carry_out(&pod, node, plan).await;
+                    return evict::carry_out(&self.client, &self.pods, &pod, &node.name, plan).await;
                 }
                 Ok(_) => {}
                 Err(reason) => {
@@ -305,60 +305,5 @@ impl Preemptor {
             selectors.extend(bound.and_then(|it| it.pointer("/spec/nodeAffinity/required").cloned()));
         }
         Ok(Some(selectors))
-    }
-
-    async fn carry_out(&self, pod: &Value, node: &Node, plan: Plan<'_>) -> Result<()> {
-        let (winner, priority) = (subject(pod), pod::priority(pod));
-        let victims = Vec::from_iter(plan.victims.iter().map(|it| it.subject()));
-        for victim in &victims {
-            api::evict(&self.client, victim, true)
-                .await
-                .with_context(|| format!("{victim} could not be evicted"))?;
-        }
-        let hold =
-            Hold { for_pod: winner.uid.into(), priority, node: node.name.clone(), cards: plan.cards.clone() };
-        // The mark outlasts this replica, so that none evicts for this pod again. It fails if the pod has
-        // changed, so also if the scheduler has placed it meanwhile.
-        let unchanged = json!({ "resourceVersion": pod["metadata"]["resourceVersion"] });
-        self.mark(&winner, unchanged, Some(&hold)).await?;
-
-        let (mut evicted, place) =
-            (Vec::new(), format!("card {} of node {}", plan.cards.join(", "), node.name));
-        let outcome = async {
-            for victim in &victims {
-                self.mark(victim, json!({ "uid": victim.uid }), Some(&hold)).await?;
-            }
-            tokio::time::sleep(HOLD_DELAY).await;
-            let is_waiting =
-                |it: &Sharer| it.uid == winner.uid && it.unschedulable.is_some() && !it.is_terminating;
-            let is_still_waiting = self.pods.read().values().any(is_waiting);
-            for victim in victims.iter().filter(|_| is_still_waiting) {
-                api::evict(&self.client, victim, false)
-                    .await
-                    .with_context(|| format!("cannot evict {victim}"))?;
-                evicted.push(victim.to_string());
-                let message =
-                    format!("evicted to make room on {place} for {winner}, which has priority {priority}");
-                api::warn(&self.client, victim.clone(), "Preempted", &message).await;
-            }
-            anyhow::Ok(())
-        }
-        .await;
-        if evicted.is_empty() {
-            self.mark(&winner, json!({ "uid": winner.uid }), None).await?;
-        } else {
-            let message = format!("evicted {} to make room on {place}", evicted.join(", "));
-            api::warn(&self.client, winner, "Preempting", &message).await;
-        }
-        outcome
-    }
-
-    /// Through the status, which the webhook is not asked about, and which users cannot write.
-    async fn mark(&self, pod: &Subject<'_>, mut metadata: Value, hold: Option<&Hold>) -> Result<()> {
-        metadata["annotations"] = json!({ HOLD: hold.map(|hold| json!(hold).to_string()) });
-        let (pods, change) =
-            (api::of::<core::Pod>(&self.client, pod.namespace), json!({ "metadata": metadata }));
-        let outcome = pods.patch_status(pod.name, &PatchParams::default(), &Patch::Merge(change)).await;
-        outcome.map(drop).with_context(|| format!("cannot mark {pod}"))
     }
 }

@@ -189,8 +189,7 @@ mod tests {
             ..Occupant::default()
         }));
         let share = Share { memory: memory.parse().ok(), ..Share::default() };
-        let booking =
-            Booking::new(vec![Tenant { container: "c".into(), stage: Stage::Lasting, share, cards }], false);
+        let booking = Booking::new(vec![Tenant::new("c", Stage::Lasting, share, cards)], false);
         let wanted = Wanted { booking: &booking, choice: &Choice::default(), priority: 10 };
         let plan = plan(wanted, &node, &occupants, budgets, |_| true)?;
         Some(plan.victims.iter().map(|it| &it.uid).sorted().join(" "))

@@ -82,7 +82,7 @@ pub fn read(
         };
         let (share, cards) = combine(container, annotated, resource::card_key(container, card_resource))?;
         let stage = if pod::runs_in_turn(pod, container) { Stage::Init } else { Stage::Lasting };
-        Ok(Tenant { container: name.to_owned(), stage, share: namespace.with_defaults(share)?, cards })
+        Ok(Tenant::new(name, stage, namespace.with_defaults(share)?, cards))
     };
     Ok(Request { tenants: sharers.into_iter().map(tenant).collect::<Result<_, _>>()?, warnings })
 }

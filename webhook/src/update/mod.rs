@@ -103,7 +103,7 @@ fn hold_to_booking(tenant: &Tenant, share: Share, cards: &[&Card]) -> Result<(),
 fn booking_from_policies(pod: &Value) -> Booking {
     let tenant = |(container, text): (&str, &str)| {
         let share = policy::decode(text.as_bytes()).ok()?;
-        Some(Tenant { container: container.to_owned(), stage: Stage::Lasting, share, cards: 1 })
+        Some(Tenant::new(container, Stage::Lasting, share, 1))
     };
     Booking::new(marks::policies(pod).filter_map(tenant).collect(), false)
 }

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use aliquot_share::policy::Policy;
-use aliquot_share::{Bytes, Cores, Memory, Priority, Share, Switch};
-use log::LevelFilter;
+use super::Error;
+use crate::policy::Policy;
+use crate::{Bytes, Cores, Memory, Priority, Share, Switch};
 
 const MEMORY: &str = "CUDA_DEVICE_MEMORY_LIMIT";
 const CORES: &str = "CUDA_DEVICE_SM_LIMIT";
 const PRIORITY: &str = "CUDA_TASK_PRIORITY";
 const CORES_POLICY: &str = "GPU_CORE_UTILIZATION_POLICY";
 const CACHE: &str = "CUDA_DEVICE_MEMORY_SHARED_CACHE";
-const LOG: &str = "LIBCUDA_LOG_LEVEL";
 const DEFAULT_CACHE: &str = "/tmp/cudevshr.cache";
 
 /// Switches that aliquot does not obey, and why.
@@ -22,14 +21,6 @@ const WITHOUT_EQUIVALENT: [(&str, &str); 3] = [
     ("CUDA_OVERSUBSCRIBE", "memory is never swapped to the host"),
     ("ACTIVE_OOM_KILLER", "an allocation past the share fails, and nothing is killed"),
 ];
-
-#[derive(Debug, thiserror::Error)]
-#[error("{name}: {value:?} is not {wanted}")]
-pub struct Error {
-    name: String,
-    value: String,
-    wanted: &'static str,
-}
 
 /// A limit for every card, and those for single cards, which take its place.
 #[derive(Debug)]
@@ -66,10 +57,12 @@ impl<T: Copy + Ord> PerCard<T> {
     }
 }
 
+/// What they say.
 #[derive(Debug, Default)]
 pub struct Hami {
     memory: PerCard<Bytes>,
     cores: PerCard<Cores>,
+    /// The priority that is asked for.
     pub priority: Option<Priority>,
     /// Whether the cores limit applies only while others want the card, if a policy was named.
     is_floor: Option<bool>,
@@ -78,17 +71,13 @@ pub struct Hami {
 }
 
 impl Hami {
-    pub fn from_environment() -> Result<Self, Error> {
-        Self::read(std::env::vars_os())
-    }
-
-    fn read(variables: impl Iterator<Item = (OsString, OsString)>) -> Result<Self, Error> {
+    pub(super) fn read(variables: &[(OsString, OsString)]) -> Result<Self, Error> {
         let mut hami = Self::default();
-        for (name, value) in variables.filter(|(_, value)| !value.is_empty()) {
+        for (name, value) in variables.iter().filter(|(_, value)| !value.is_empty()) {
             let (name, text) = (name.to_string_lossy(), value.to_string_lossy());
             match &*name {
                 CACHE => hami.cache = Some(value.clone()),
-                _ => hami.take(&name, &text).map_err(|wanted| Error {
+                _ => hami.take(&name, &text).map_err(|wanted| Error::Hami {
                     name: name.to_string(),
                     value: text.chars().take(64).collect(),
                     wanted,
@@ -132,11 +121,12 @@ impl Hami {
         self.memory.is_set() || self.cores.is_set() || self.priority.is_some()
     }
 
+    /// Whether some card has a limit of its own.
     pub fn goes_by_index(&self) -> bool {
         !self.memory.by_index.is_empty() || !self.cores.by_index.is_empty()
     }
 
-    pub fn on_card(&self, index: Option<usize>) -> Share {
+    pub(super) fn on_card(&self, index: Option<usize>) -> Share {
         Share {
             memory: self.memory.on_card(index).map(Memory::Size),
             cores: self.cores.on_card(index),
@@ -166,15 +156,6 @@ impl Hami {
             .then(|| format!("{CACHE} is ignored: the tenant has a ledger"));
         self.ignored.iter().cloned().chain(priority).chain(cache)
     }
-}
-
-pub fn log_level() -> Option<LevelFilter> {
-    Some(match std::env::var(LOG).ok()?.trim().parse::<u32>().ok()? {
-        0 => LevelFilter::Error,
-        1 | 2 => LevelFilter::Warn,
-        3 => LevelFilter::Info,
-        _ => LevelFilter::Debug,
-    })
 }
 
 fn index_in(suffix: &str) -> Option<usize> {
@@ -216,7 +197,7 @@ mod tests {
     use super::*;
 
     fn read(variables: &[(&str, &str)]) -> Result<Hami, Error> {
-        Hami::read(variables.iter().map(|&(name, value)| (name.into(), value.into())))
+        Hami::read(&Vec::from_iter(variables.iter().map(|&(name, value)| (name.into(), value.into()))))
     }
 
     #[test]
