@@ -7,7 +7,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not held to a share ({{ $labels.kind }})."
-          description: Its neighbours on the card can run short. Run `aliquot doctor` in the container.
+          description: Its neighbours on the card can run short. The pod's Events say what the driver has shown.
       - alert: AliquotAllocationsRefused
         expr: increase(aliquot_container_refused_allocations_total[10m]) > 0
         labels: {severity: warning}
