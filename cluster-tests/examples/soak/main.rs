@@ -78,7 +78,7 @@ fn main() {
     );
     let events =
         cluster.plane.list("/api/v1/events?fieldSelector=source%3Daliquot,reason%3DShareNotEnforced");
-    assert_eq!(events, [json!({}); 0], "the watchdog has accused a tenant");
+    assert!(events.is_empty(), "the watchdog has accused a tenant: {events:?}");
     let busiest = tenants.iter().filter_map(Tenant::percent_of_time).fold(0.0, f64::max);
     tenants.into_iter().for_each(|tenant| _ = tenant.finish(&cluster));
     wait_until("the cards to be empty", [0; CARDS], || std::array::from_fn(|card| rig.card(card).used_bytes));

@@ -48,6 +48,7 @@ fn kedas_query_keeps_rising_where_utilisation_is_flat(cluster: &Cluster) {
     let (query, threshold) =
         (text(&trigger["query"]).replace("2m", "3s"), text(&trigger["threshold"]).parse().unwrap());
 
+    prometheus.query(&query);
     // Each step adds a thread with a request every 50 ms, for 8%, 18% and 48% of the card in all.
     let [light, near, over] = [4000, 5000, 15000].map(|microseconds| {
         probe.ok(&format!("spin-kernel {microseconds} 1 50000"));

@@ -55,7 +55,10 @@ pub struct Options {
 
 /// Says whether the card passed.
 pub fn run(options: Options) -> Result<bool> {
-    ensure!(!run::is_shim_loaded(), "the check judges from outside, so it cannot run inside a share");
+    ensure!(
+        !crate::process::is_shim_loaded(),
+        "the check judges from outside, so it cannot run inside a share"
+    );
     if let Some(dir) = options.simulate.clone().filter(|_| std::env::var_os(SIMULATING_VARIABLE).is_none()) {
         let mut again = Command::new(std::env::current_exe()?);
         again.args(std::env::args_os().skip(1)).env(SIMULATING_VARIABLE, "1");

@@ -35,7 +35,7 @@ struct Pair {
 
 enum Source {
     Mounted { chain: PathBuf, key: PathBuf },
-    Issued(issued::Issuer),
+    Issued(Box<issued::Issuer>),
 }
 
 impl Source {
@@ -65,7 +65,7 @@ pub async fn keep_fresh(options: Options, cluster: Option<&Cluster>) -> Result<R
     let (source, pause) = match (options.tls_cert.zip(options.tls_key), cluster) {
         (Some((chain, key)), _) => (Source::Mounted { chain, key }, Duration::from_secs(1)),
         (None, Some(cluster)) => (
-            Source::Issued(issued::Issuer::new(cluster, lifetime)),
+            Source::Issued(issued::Issuer::new(cluster, lifetime).into()),
             (lifetime / 50).min(Duration::from_secs(5)),
         ),
         (None, None) => bail!("give --tls-cert and --tls-key, or --namespace to have a certificate made"),
