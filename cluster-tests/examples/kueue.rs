@@ -1,9 +1,8 @@
 //! Runs `examples/kueue` against a real Kueue, the real scheduler and the chart in dra mode.
 //!
-//! `cargo run --example kueue -- CHART MANAGER`, with Kueue's Helm chart and its manager program.
+//! `cargo run --example kueue -- CHART MANAGER`, with Kueue's Helm chart and a static build of its manager.
 
 use std::fs;
-use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cluster_tests::*;
@@ -11,6 +10,7 @@ use ld_preload_tests::stdout_of;
 use serde_json::{Value, json};
 
 const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
+const CERTIFICATES: &str = "/etc/kueue/metrics/certs";
 
 fn main() {
     let [_, chart, manager] = &Vec::from_iter(std::env::args())[..] else {
@@ -18,15 +18,17 @@ fn main() {
     };
     let cluster = Cluster::sharing(&[("A", "48Gi"), ("A", "48Gi")], json!({}));
     cluster.kubectl("label node node-0 nvidia.com/gpu.present=true").unwrap();
-    let _kueue = start_kueue(&cluster, chart, manager);
-    let apply =
-        |manifest: String| wait_for("Kueue", || cluster.plane.kubectl("apply --filename -", &manifest));
+    let kueue = start_kueue(&cluster, chart, manager);
+    let apply = |manifest: String| {
+        let with_log = |error| format!("{error}{}", kueue.log().lines().last().unwrap_or_default());
+        wait_for("Kueue", || cluster.plane.kubectl("apply --filename -", &manifest).map_err(with_log))
+    };
     apply(example("kueue/queues.yaml"));
     apply(example("kueue/workloads.yaml"));
 
     let charged = |queue: &str| {
         let usage =
-            cluster.plane.get(&format!("{KUEUE}/clusterqueues/{queue}"))["status"]["flavorsUsage"][0].take();
+            cluster.plane.get(&format!("{KUEUE}/clusterqueues/{queue}"))["status"]["flavorsUsage"][0].clone();
         let total = |name: &str| {
             items(&usage["resources"]).iter().find(|it| it["name"] == name).map(|it| it["total"].clone())
         };
@@ -68,13 +70,14 @@ fn main() {
 }
 
 /// With no pod network, Kueue runs on loopback and its webhooks are reached by URL.
-fn start_kueue(cluster: &Cluster, chart: &str, manager: &str) -> Daemon {
+fn start_kueue(cluster: &Cluster, chart: &str, manager: &str) -> Container {
     let (dir, [port]) = (cluster.plane.dir().join("kueue"), free_ports());
     let [certificate, key] = new_certificate("IP:127.0.0.1");
     let mut configuration = example_objects("kueue/configuration.yaml").remove(0);
-    configuration["webhook"] = json!({ "host": "127.0.0.1", "port": port, "certDir": dir });
+    configuration["webhook"] = json!({ "host": "127.0.0.1", "port": port, "certDir": CERTIFICATES });
     configuration["health"] = json!({ "healthProbeBindAddress": "0" });
     configuration["metrics"] = json!({ "bindAddress": "0" });
+    configuration["leaderElection"] = json!({ "leaderElect": false });
     configuration["internalCertManagement"] = json!({ "enable": false });
     configuration["featureGates"] = json!({ "VisibilityOnDemand": false });
     fs::create_dir(&dir).unwrap();
@@ -99,9 +102,15 @@ fn start_kueue(cluster: &Cluster, chart: &str, manager: &str) -> Daemon {
         }
         cluster.create("", object).unwrap();
     }
-    let mut command = Command::new(manager);
-    command.arg("--config").arg(dir.join("config")).env("KUBECONFIG", cluster.plane.kubeconfig());
-    let log = std::env::temp_dir().join("kueue.log");
-    println!("Kueue logs to {}.", log.display());
-    Daemon::start(&mut command, &log)
+    wait_for("Kueue's types", || cluster.kubectl("get workloads.v1beta2.kueue.x-k8s.io"));
+    // It is in a container because it looks for a certificate under /etc.
+    let mut run = docker("run --detach --network host --user 0 --env KUBECONFIG=/kubeconfig");
+    for (host, inside) in [
+        (dir, CERTIFICATES),
+        (fs::canonicalize(manager).unwrap(), "/manager"),
+        (cluster.plane.kubeconfig(), "/kubeconfig"),
+    ] {
+        run.arg(format!("--volume={}:{inside}:ro", host.display()));
+    }
+    Container::start(run.args([aliquot_image(), "/manager", &format!("--config={CERTIFICATES}/config")]))
 }
