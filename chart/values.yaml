@@ -5,7 +5,7 @@ mode: attach
 image:
   # What docker/build made, where the nodes can pull it.
   repository: aliquot
-  # The chart's appVersion if empty.
+  # The chart's appVersion if empty. It may end in @sha256:DIGEST.
   tag: ""
   pullPolicy: IfNotPresent
 # For the webhook and the agent. In attach mode, users' pods pull the image with their own secrets.

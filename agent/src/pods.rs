@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use aliquot_cluster::json::{entries, items, string};
-use aliquot_cluster::names::{POD_CLAIM, POLICY_PREFIX, TEMPLATE_LABEL};
+use aliquot_cluster::names::{CHARGED_AS, POD_CLAIM, POLICY_PREFIX, TEMPLATE_LABEL};
 use aliquot_cluster::{Booking, Cache, Hold, Room, Tenant, api};
 use aliquot_share::{Share, Uuid, policy};
 use anyhow::{Context, Result};
@@ -30,6 +30,8 @@ pub struct Pod {
     /// What it was admitted with.
     pub booking: Option<Booking>,
     pub hold: Option<Hold>,
+    /// The usable MiB of the card as whose part it is charged to the node, or 0.
+    pub charged_as: u64,
     pub is_terminating: bool,
     pub has_claim: bool,
     /// Once the claim controller has made it.
@@ -150,6 +152,7 @@ impl Pod {
             shares: entries(&metadata["annotations"]).filter_map(share).collect(),
             booking: Booking::of_pod(pod),
             hold: Hold::of_pod(pod),
+            charged_as: string(&metadata["annotations"][CHARGED_AS]).parse().unwrap_or(0),
             is_terminating: !metadata["deletionTimestamp"].is_null(),
             has_claim: metadata["labels"].get(TEMPLATE_LABEL).is_some(),
             claim_name: claim.and_then(|claim| claim["resourceClaimName"].as_str()).map(str::to_owned),

@@ -1,5 +1,6 @@
 //! Each container on each card: its share, its own figures, and the driver's.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use aliquot_share::{Bytes, Share, Uuid};
 
 use crate::driver::{Found, Survey};
 use crate::pods::{Allotment, Pod};
-use crate::watchdog::{Observed, Violation};
+use crate::watchdog::{Observations, Observed, Violation};
 use crate::{Agent, claims};
 
 pub struct Row {
@@ -68,10 +69,33 @@ impl Row {
     }
 }
 
+/// Reading files is most of a scrape, so a crowded node has two threads do it.
 pub fn gather(agent: &Agent, survey: &Survey) -> Vec<Row> {
-    let (mut rows, allotments) = (Vec::new(), agent.pods.allotments.lock().clone());
+    const CROWD: usize = 100;
+    let (pods, allotments) = (agent.pods.all(), agent.pods.allotments.lock().clone());
     let observations = agent.observations.lock().clone();
-    for pod in agent.pods.all() {
+    let rows_of = |pods| rows_of(agent, survey, pods, &allotments, &observations);
+    if pods.len() < CROWD {
+        return rows_of(&pods);
+    }
+    let (first, second) = pods.split_at(pods.len() / 2);
+    std::thread::scope(|scope| {
+        let others = scope.spawn(|| rows_of(second));
+        let mut rows = rows_of(first);
+        rows.extend(others.join().expect("reading a tenant's files never panics"));
+        rows
+    })
+}
+
+fn rows_of(
+    agent: &Agent,
+    survey: &Survey,
+    pods: &[Arc<Pod>],
+    allotments: &HashMap<String, Arc<Allotment>>,
+    observations: &Observations,
+) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for pod in pods {
         let allotment = allotments.get(&pod.uid).map(|it| &**it);
         // Until its claim has been read, nothing can be said of it, and least of all that it has no share.
         if pod.has_claim && allotment.is_none() {
@@ -84,7 +108,7 @@ pub fn gather(agent: &Agent, survey: &Survey) -> Vec<Row> {
         for container in containers.into_iter().filter(|name| !pod.ended.iter().any(|ended| ended == name)) {
             let share = pod.shares.get(container).copied();
             let admitted = pod.booking.iter().flat_map(|it| &it.tenants).find(|it| it.container == container);
-            let ledger = share.and_then(|_| ledger_dir(agent, &pod, allotment, container));
+            let ledger = share.and_then(|_| ledger_dir(agent, pod, allotment, container));
             let mut usages = ledger
                 .and_then(|dir| usage::read(&dir.join(LEDGER_FILE)).ok())
                 .map_or(Vec::new(), |it| it.cards);

@@ -45,6 +45,11 @@ Kubernetes 1.28 has no optional fields in CEL, hence `has` everywhere.
     !(has(m[1].{{ . }}) && key in m[1].{{ . }} && m[0].{{ . }}[key] == m[1].{{ . }}[key])))
 {{- end }}
 
+{{/* What changes when a pod's manifest is applied again: its scheduler, and each container's count of limits. */}}
+{{- define "aliquot.outline" -}}
+[dyn({{ . }}.spec.schedulerName)] + ({{ . }}.spec.containers + (has({{ . }}.spec.initContainers) ? {{ . }}.spec.initContainers : [])).map(c, dyn(has(c.resources) && has(c.resources.limits) ? size(c.resources.limits) : 0))
+{{- end }}
+
 {{/* What every webhook has. Takes the root, a path and a failure policy. */}}
 {{- define "aliquot.webhook" -}}
 {{- $root := first . -}}

@@ -16,6 +16,8 @@ webhooks:
         expression: >-
           {{- include "aliquot.keyChanged" "annotations" | nindent 10 }} ||
           {{- include "aliquot.keyChanged" "labels" | nindent 10 }} ||
+          ({{ include "aliquot.hasKey" (list "oldObject.metadata.annotations" "^booking[.]aliquot[.]dev/record$") }} &&
+            {{- include "aliquot.outline" "object" | nindent 12 }} != {{ include "aliquot.outline" "oldObject" }}) ||
           (has(object.spec.initContainers) && has(oldObject.spec.initContainers) &&
             object.spec.initContainers.exists(now, now.name == 'aliquot-install' &&
               oldObject.spec.initContainers.exists(was, was.name == now.name && was.image != now.image)))
@@ -52,8 +54,10 @@ webhooks:
     matchConditions:
       - name: sets-something-of-aliquots
         expression: >-
-          oldObject == null ? {{ include "aliquot.hasKey" (list "object.metadata.annotations" "^aliquot[.]dev/") }} :
-          {{- include "aliquot.keyChanged" "annotations" | nindent 10 }}
+          (has(object.metadata.labels) && 'aliquot.dev/enforce' in object.metadata.labels &&
+            !(object.metadata.labels['aliquot.dev/enforce'] in ['true', 'false'])) ||
+          (oldObject == null ? {{ include "aliquot.hasKey" (list "object.metadata.annotations" "^aliquot[.]dev/") }} :
+          {{- include "aliquot.keyChanged" "annotations" | nindent 10 }})
 
   {{- range list
     (list "apps" "apps" "[deployments, statefulsets, daemonsets]" "object.spec.template")

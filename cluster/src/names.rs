@@ -19,6 +19,8 @@ pub const POLICY_PREFIX: &str = "policy.aliquot.dev/";
 pub const BOOKING: &str = "booking.aliquot.dev/record";
 /// The pod annotation with the [`Hold`](crate::Hold) that it has a part in.
 pub const HOLD: &str = "booking.aliquot.dev/hold";
+/// The pod annotation with the usable MiB of the card as whose part its share is charged.
+pub const CHARGED_AS: &str = "booking.aliquot.dev/charged-as";
 /// The pod label with the name of its claim's template.
 pub const TEMPLATE_LABEL: &str = "booking.aliquot.dev/template";
 /// What a pod calls its claim.

@@ -70,16 +70,21 @@ pub fn claim(
         let request = |Way { capacity, selectors }: Way| {
             let own = Vec::from_iter(selectors.into_iter().chain([is_not_held.clone()])).join(" && ");
             let selectors = [own].into_iter().chain(choice.selectors());
-            let selectors = Vec::from_iter(selectors.map(|it| json!({ "cel": { "expression": it } })));
-            json!({ "deviceClassName": DRIVER, "selectors": selectors, "capacity": { "requests": capacity } })
+            let selectors = selectors.map(|it| object([("cel", object([("expression", it.into())]))]));
+            object([
+                ("deviceClassName", DRIVER.into()),
+                ("selectors", selectors.collect()),
+                ("capacity", object([("requests", capacity)])),
+            ])
         };
         let mut ways = Vec::from_iter(ways.into_iter().map(request));
-        requests.push(if let [only] = &ways[..] {
-            json!({ "name": name, "exactly": only })
+        let asked = if ways.len() == 1 {
+            ("exactly", ways.remove(0))
         } else {
             (1..).zip(&mut ways).for_each(|(rank, way)| way["name"] = format!("choice-{rank}").into());
-            json!({ "name": name, "firstAvailable": ways })
-        });
+            ("firstAvailable", ways.into())
+        };
+        requests.push(object([("name", name.as_str().into()), asked]));
     }
 
     let on_first_card = Vec::from_iter((0..booking.tenants.len()).map(names::tenant_request));
@@ -91,12 +96,14 @@ pub fn claim(
         .into_iter()
         .filter(|(_, requests)| requests.len() > 1)
         .map(|(kind, requests)| json!({ "requests": requests, kind: format!("{DRIVER}/uuid") }));
-    let spec = json!({ "spec": { "devices": {
-        "requests": requests,
-        "constraints": Vec::from_iter(constraints),
-        "config": [{ "opaque": { "driver": DRIVER, "parameters": booking } }],
-    }}});
-    let digest = ring::digest::digest(&ring::digest::SHA256, spec.to_string().as_bytes());
+    let devices = object([
+        ("requests", requests.into()),
+        ("constraints", constraints.collect()),
+        ("config", json!([{ "opaque": { "driver": DRIVER, "parameters": booking } }])),
+    ]);
+    let spec = object([("spec", object([("devices", devices)]))]);
+    let digest =
+        ring::digest::digest(&ring::digest::SHA256, &serde_json::to_vec(&spec).expect("it is plain JSON"));
     let name = digest.as_ref()[..12]
         .iter()
         .fold(TEMPLATE_PREFIX.to_owned(), |name, byte| format!("{name}{byte:02x}"));
@@ -112,10 +119,14 @@ pub fn claim(
     let claim = json!({ "name": POD_CLAIM, "resourceClaimTemplateName": name });
     list_at(&mut pod["spec"], "resourceClaims").push(claim);
     map_at(pod, &["metadata", "labels"]).insert(TEMPLATE_LABEL.into(), name.as_str().into());
-    Ok(json!({
-        "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate",
-        "metadata": { "name": name }, "spec": spec,
-    }))
+    let mut template = json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "metadata": { "name": name } });
+    template["spec"] = spec;
+    Ok(template)
+}
+
+/// `json!` would copy each value, and the alternatives are large.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    Value::from_iter(fields)
 }
 
 /// What to book on the cards that the selectors pass.

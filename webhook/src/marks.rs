@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aliquot_cluster::json::{entries, string};
-use aliquot_cluster::names::{BOOKING, HOLD, POLICY_PREFIX, TEMPLATE_LABEL};
+use aliquot_cluster::names::{BOOKING, CHARGED_AS, HOLD, POLICY_PREFIX, TEMPLATE_LABEL};
 use aliquot_cluster::{Booking, Card, Tenant};
 use aliquot_share::{Memory, policy};
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ type Written = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// Whether only the webhook may write this annotation.
 pub fn is_mark(key: &str) -> bool {
-    key.starts_with(POLICY_PREFIX) || [BOOKING, HOLD, WRITTEN, INSTALLER_IMAGE].contains(&key)
+    key.starts_with(POLICY_PREFIX) || [BOOKING, CHARGED_AS, HOLD, WRITTEN, INSTALLER_IMAGE].contains(&key)
 }
 
 /// The first mark that a pod has, for a message.
@@ -54,7 +54,9 @@ pub fn take_back(pod: &mut Value, card_resource: &str) -> Vec<String> {
 /// Replaces the policies and the booking.
 pub fn record(pod: &mut Value, booking: &Booking) {
     let annotations = map_at(pod, &["metadata", "annotations"]);
-    annotations.retain(|key, _| !key.starts_with(POLICY_PREFIX) && key != WRITTEN && key != HOLD);
+    annotations.retain(|key, _| {
+        !key.starts_with(POLICY_PREFIX) && ![WRITTEN, HOLD, CHARGED_AS].contains(&key.as_str())
+    });
     for tenant in &booking.tenants {
         annotations.insert(policy_key(&tenant.container), policy::encode(tenant.share).into());
     }
@@ -71,14 +73,17 @@ pub fn policy_key(container: &str) -> String {
 /// Gives each tenant the resources that it lacks. A part is charged as that of the largest card.
 pub fn write_resources(pod: &mut Value, booking: &Booking, cards: &[&Card]) -> Result<(), Refusal> {
     let largest = cards.iter().max_by_key(|card| card.usable_mib);
-    let mut written = Written::new();
+    let (mut written, mut charged_as) = (Written::new(), None);
     for container in pod::containers_mut(pod) {
         // No node's totals include a card in MIG mode.
         let tenant = booking.tenants.iter().find(|it| it.container == name_of(container));
         let Some(tenant) = tenant.filter(|_| !resource::asks_for_mig(container)) else { continue };
         let mib = match (tenant.share.memory, largest) {
             (Some(Memory::Size(size)), _) => size.mib(),
-            (_, Some(card)) => booking.mib_of(tenant, card),
+            (_, Some(card)) => {
+                charged_as = Some(card.usable_mib.to_string());
+                booking.mib_of(tenant, card)
+            }
             (_, None) => return Err(no_card_known(tenant)),
         };
         for (key, each) in [(keys::MEMORY_MIB, mib), (keys::CORES, tenant.cores()), (keys::CARDS, 1)] {
@@ -88,6 +93,7 @@ pub fn write_resources(pod: &mut Value, booking: &Booking, cards: &[&Card]) -> R
             }
         }
     }
+    map_at(pod, &["metadata", "annotations"]).extend(charged_as.map(|mib| (CHARGED_AS.into(), mib.into())));
     note(pod, written);
     Ok(())
 }

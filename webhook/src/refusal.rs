@@ -33,7 +33,7 @@ pub enum Refusal {
     )]
     OwnClaim(String),
     #[error(
-        "a pod with a nodeName skips the scheduler, which books its card; write nodeSelector: \
+        "a pod with a nodeName skips the scheduler, which books its card; remove it, or write nodeSelector: \
          {{kubernetes.io/hostname: {0:?}}}"
     )]
     Unscheduled(String),

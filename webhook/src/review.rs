@@ -49,7 +49,7 @@ impl Reviewer {
                 let patch =
                     if pod.is_null() { Default::default() } else { json_patch::diff(&request.object, &pod) };
                 if !patch.is_empty() {
-                    log::info!("changed pod {:?}", name());
+                    log::debug!("changed pod {:?}", name());
                     response["patchType"] = "JSONPatch".into();
                     let patch = serde_json::to_vec(&patch).expect("a patch is plain JSON");
                     response["patch"] = BASE64_STANDARD.encode(patch).into();
@@ -93,7 +93,7 @@ impl Reviewer {
                 Ok(admitted)
             }
             ("Pod", "UPDATE", "") if old.is_object() => self
-                .within(namespace, |around| update::update(old, object.clone(), around))
+                .within(namespace, |around| update::update(old, object.clone(), &self.rules, around))
                 .await?
                 .map(changed),
             ("Pod", "UPDATE", "ephemeralcontainers") => {

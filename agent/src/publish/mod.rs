@@ -94,7 +94,8 @@ impl Publisher {
         let cards = Vec::from_iter(offered.into_iter().map(|(_, card)| card));
         // Pods on a withdrawn card still count against the totals, and must not keep others off the sound ones.
         let stranded = left_out.into_iter().map(|card| agent.pods.booked_on(card));
-        let total = cards.iter().map(|card| card.room).chain(stranded).sum();
+        let charged_as = agent.pods.all().iter().map(|pod| pod.charged_as).max().unwrap_or(0);
+        let total = cards.iter().map(|card| as_charged(card, charged_as)).chain(stranded).sum();
         self.node
             .publish(&node, &cards, obstacle.is_none().then_some(total))
             .await
@@ -153,4 +154,12 @@ fn offer(card: &Found, options: &Options) -> Card {
         seats: options.pods_per_card,
     };
     Card { uuid: card.uuid.to_string(), model: card.model.clone(), usable_mib: card.usable.mib(), room }
+}
+
+/// A percentage is charged as that of the largest card in the pod's reach. While such a pod is here, smaller
+/// cards count as that large, or the node's total would run out with its cards half empty.
+fn as_charged(card: &Card, largest_mib: u64) -> Room {
+    let memory_mib =
+        card.room.memory_mib.saturating_mul(largest_mib.max(card.usable_mib)) / card.usable_mib.max(1);
+    Room { memory_mib, ..card.room }
 }

@@ -118,6 +118,12 @@ fn warnings_reach_kubectl(cluster: &Cluster) {
 fn a_namespace_sets_a_default_and_a_maximum(cluster: &Cluster) {
     let refusal = cluster.kubectl("annotate namespace team aliquot.dev/max-memory=4096").unwrap_err();
     assert!(refusal.contains("write \"4096Mi\""), "{refusal}");
+    assert!(
+        cluster
+            .kubectl("label namespace team aliquot.dev/enforce=yes")
+            .unwrap_err()
+            .contains("write \"true\"")
+    );
     cluster.apply(example("namespace.yaml"));
 
     let mut bare = pod("bare", json!({}));

@@ -37,6 +37,12 @@ fn every_kind_of_share_reaches_its_containers() {
         cluster.run_pod(text(&pod["metadata"]["name"]))
     };
 
+    // Each is charged as a quarter of the largest card, and the node's total must not run out for that.
+    let quarters = Vec::from_iter((0..12).map(|index| format!("quarter-{index}")));
+    cluster.create("", list(quarters.iter().map(|name| pod(name, json!({ "memory": "25%" }))))).unwrap();
+    quarters.iter().for_each(|name| _ = cluster.placed(name));
+    clear(&cluster);
+
     let by_model = run(pod("by-model", json!({ "memory": "25%", "card-model": "a100" })));
     assert_eq!(seen(&by_model, "main"), "Simulated A100 80GB, 20448\n");
     let two = run(with_limits(
@@ -93,7 +99,12 @@ fn every_kind_of_share_reaches_its_containers() {
         limits,
     );
     hami["spec"]["schedulerName"] = "hami-scheduler".into();
-    assert_eq!(seen(&run(hami), "main"), "Simulated A10, 3000\n");
+    assert_eq!(seen(&run(hami.clone()), "main"), "Simulated A10, 3000\n");
+    cluster.apply(&hami);
+    hami["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpumem"] = 4000.into();
+    assert!(
+        cluster.plane.kubectl("apply --filename -", &hami.to_string()).unwrap_err().contains("disagrees")
+    );
     let mut kai = pod("kai", json!({ "card-model": "A10" }));
     kai["metadata"]["annotations"]["gpu-fraction"] = "0.25".into();
     assert_eq!(seen(&run(kai), "main"), "Simulated A10, 6112\n");

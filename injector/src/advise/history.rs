@@ -68,11 +68,16 @@ fn subject(sample: &Sample) -> Subject {
     }
 }
 
+/// How finely a history of this length is looked at, in seconds.
+pub fn step(seconds: u64) -> u64 {
+    (seconds / 60).clamp(1, STRETCH_SECONDS)
+}
+
 impl History {
     /// The last `seconds`.
     pub fn read(server: &Prometheus, seconds: u64) -> Result<Self> {
         const USED: &str = "aliquot_container_memory_used_bytes";
-        let step = (seconds / 60).clamp(1, STRETCH_SECONDS);
+        let step = step(seconds);
         let worst = |series: &str| format!("max by (namespace, workload, container) ({series})");
         let ever = |metric: &str| worst(&format!("max_over_time(aliquot_container_{metric}[{seconds}s])"));
         let in_steps = |series: &str| worst(&format!("max_over_time(({series})[{seconds}s:{step}s])"));

@@ -124,8 +124,9 @@ pub fn run(options: Options) -> Result<()> {
     };
     ensure!(
         longest >= options.min_history as f64,
-        "the history is too short: Prometheus has {} and advice needs {least}; wait, or lower --min-history",
-        words::span(longest)
+        "the history is too short: Prometheus has {} and advice needs {least}; wait, or lower --min-history. With this --since it counts in steps of {}",
+        words::span(longest),
+        words::span(history::step(options.since) as f64)
     );
 
     let largest_card = history.cards.values().map(|card| card.usable).max();

@@ -86,6 +86,30 @@ fn a_share_that_no_card_could_hold_gets_a_warning() {
 }
 
 #[test]
+fn what_was_probably_not_meant_gets_a_warning() {
+    let world = World::new(DRA);
+    let mut copy = world.admit(annotated(json!({ "aliquot.dev/memory": "25%" }))).unwrap().pod;
+    copy["metadata"] = json!({ "name": "copy" });
+    let default_is_second =
+        json!({ "aliquot.dev/memory": "1Gi", "kubectl.kubernetes.io/default-container": "server" });
+    for (pod, part) in [
+        (copy, "--keep-annotations"),
+        (
+            annotated(json!({ "aliquot.dev/cores": "10", "aliquot.dev/card-model": "A10" })),
+            "books all of a card's",
+        ),
+        (annotated(default_is_second), "not to the default one"),
+        (
+            annotated(json!({ "aliquot.dev/memory": "60%" })),
+            "48000 MiB, which keeps it off nodes of NVIDIA A10",
+        ),
+    ] {
+        let warnings = world.admit(pod).unwrap().warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(part), "{part}: {warnings:?}");
+    }
+}
+
+#[test]
 fn a_namespace_gives_defaults_and_a_maximum() {
     let settings = json!({ "aliquot.dev/default-memory": "2 GiB", "aliquot.dev/max-memory": "25%", "aliquot.dev/max-cores": "40" });
     let world = |labels| World::new(DRA).in_namespace(settings.clone(), labels);
@@ -246,7 +270,7 @@ fn no_shape_of_pod_makes_it_panic() {
                 let mut pod = whole.clone();
                 *pod.pointer_mut(&path).unwrap() = wrong;
                 let outcome = world.within(|around| {
-                    let _ = crate::update::update(&whole, pod.clone(), around);
+                    let _ = crate::update::update(&whole, pod.clone(), &rules(DRA), around);
                     admit(pod, &world.rules, around)
                 });
                 assert!(outcome.map_or_else(

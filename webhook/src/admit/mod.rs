@@ -1,5 +1,7 @@
 //! From a new pod to the pod as it is to be stored.
 
+mod warnings;
+
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
@@ -37,6 +39,7 @@ pub struct Admitted {
 }
 
 pub fn admit(mut pod: Value, rules: &Rules, around: Surroundings) -> Result<Admitted, Refusal> {
+    let is_copy = warnings::stripped_copy(&pod);
     let earlier = marks::take_back(&mut pod, &rules.card_resource);
     dra::take_back(&mut pod)?;
     let mut warnings = foreign::translate(&mut pod, rules, around.namespace)?;
@@ -50,6 +53,7 @@ pub fn admit(mut pod: Value, rules: &Rules, around: Surroundings) -> Result<Admi
             .map_or(Ok(Admitted { pod, warnings, template: None }), |mark| Err(Refusal::Forged(mark)));
     }
 
+    warnings.extend(is_copy);
     let mode = rules.mode_for(&pod);
     let booking = Booking::new(tenants, choice.is_exclusive && mode == Mode::Dra);
     if mode == Mode::Dra && (booking.tenants.len() > MOST_TENANTS || booking.slots() > MOST_CARDS) {
@@ -60,7 +64,8 @@ pub fn admit(mut pod: Value, rules: &Rules, around: Surroundings) -> Result<Admi
     booking.tenants.iter().try_for_each(|tenant| around.namespace.hold_to_maximum(tenant, &cards))?;
     refuse_mounts_in_our_places(&pod, &booking)?;
     if mode == rules.mode {
-        warnings.extend(hopes_in_vain(&booking, &offers, rules, around));
+        warnings.extend(warnings::hopes_in_vain(&booking, &offers, rules, around));
+        warnings.extend(warnings::surprises(&pod, &booking, &offers, rules));
     }
 
     marks::record(&mut pod, &booking);
@@ -117,52 +122,6 @@ fn cards_to_reckon_with<'a>(
         return present.chain(&rules.expected_cards).filter(&mut is_new_size).collect();
     }
     offers.iter().flatten().copied().filter(is_new_size).collect()
-}
-
-/// Warnings for a pod that would stay pending even in an empty cluster.
-fn hopes_in_vain(
-    booking: &Booking,
-    offers: &[Vec<&Card>],
-    rules: &Rules,
-    around: Surroundings,
-) -> Option<String> {
-    if around.nodes.is_empty() && rules.expected_cards.is_empty() {
-        let needs_agent = rules.write_resources || rules.mode == Mode::Dra;
-        return needs_agent.then(|| "no node offers a card yet, so the pod will wait".into());
-    }
-    let Some(largest) = offers.iter().flatten().max_by_key(|card| card.usable_mib) else {
-        let models =
-            BTreeSet::from_iter(around.nodes.iter().flat_map(|node| &node.cards).map(|it| &it.model));
-        return Some(format!(
-            "no card is of the model or on the node that the pod asks for; there are {models:?}"
-        ));
-    };
-    // In attach mode each container is given cards of its own.
-    let alone = |tenant| Booking::new(vec![Clone::clone(tenant)], false);
-    let parts = match rules.mode {
-        Mode::Attach => booking.tenants.iter().map(alone).collect(),
-        Mode::Dra => vec![booking.clone()],
-    };
-    parts.iter().find_map(|part| {
-        let holders =
-            |cards: &[&Card], slot| cards.iter().filter(|it| it.could_hold(part.room_on(slot, it))).count();
-        // Later slots need no more than earlier ones, so counting is enough.
-        if offers.iter().any(|cards| (0..part.slots()).all(|slot| holders(cards, slot) as u64 > slot)) {
-            return None;
-        }
-        let wanted = part.room_on(0, largest);
-        Some(if offers.iter().any(|cards| holders(cards, 0) > 0) {
-            format!("no node has {} cards that could hold this share, so the pod will wait", part.slots())
-        } else {
-            format!(
-                "no card could ever hold {} MiB and {} cores: the largest has {} MiB and {} cores to give",
-                wanted.memory_mib,
-                wanted.cores,
-                largest.usable_mib.min(largest.room.memory_mib),
-                largest.room.cores
-            )
-        })
-    })
 }
 
 fn refuse_mounts_in_our_places(pod: &Value, booking: &Booking) -> Result<(), Refusal> {

@@ -49,7 +49,7 @@ fn containers_that_each_take_a_whole_card_from_hami_get_one_each() {
     let admitted = World::new(FLAGS).admit(pod).unwrap();
     let booking = aliquot_cluster::Booking::of_pod(&admitted.pod).unwrap();
     assert_eq!(Vec::from_iter(booking.tenants.iter().map(|it| it.slots())), [0..1, 1..2]);
-    assert_eq!(admitted.warnings, [""; 0]);
+    assert!(admitted.warnings.iter().all(|it| it.contains("is charged as")), "{:?}", admitted.warnings);
 }
 
 #[test]

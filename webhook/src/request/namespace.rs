@@ -25,6 +25,8 @@ pub struct Namespace {
     annotations: Vec<(String, String)>,
     /// Whether every container that asks for a card gets a share.
     pub is_enforced: bool,
+    /// A value of that label that is neither true nor false.
+    odd_label: Option<String>,
     pub ignores_hami: bool,
 }
 
@@ -36,6 +38,8 @@ impl Namespace {
             name: string(&metadata["name"]).to_owned(),
             annotations: ours.map(|(key, value)| (key.to_owned(), string(value).to_owned())).collect(),
             is_enforced: metadata["labels"][ENFORCE] == "true",
+            odd_label: crate::pod::text(&metadata["labels"][ENFORCE])
+                .filter(|it| it != "true" && it != "false"),
             ignores_hami: crate::foreign::is_ignored(namespace),
         }
     }
@@ -46,6 +50,9 @@ impl Namespace {
         {
             let advice = format!("annotation {:?}", keys::nearest(key, ANNOTATIONS));
             return Err(Refusal::UnknownKey { kind: "namespace annotation", key: key.clone(), advice });
+        }
+        if let Some(value) = &self.odd_label {
+            return Err(Refusal::spelling(format!("label {ENFORCE}"), value, "is not true or false", true));
         }
         let (default, most) = (self.with_defaults(Share::default())?, self.maximum()?);
         let too_high = |key: &str, value: String, most: String| {
@@ -94,7 +101,13 @@ impl Namespace {
         let Some((asked, most)) = tenant.share.memory.zip(most.memory) else { return Ok(()) };
         match exceeds(asked, most, cards) {
             Some(false) => Ok(()),
-            Some(true) => over(format!("{asked} of memory"), most.to_string()),
+            Some(true) => {
+                let worst = cards.iter().find(|&&card| exceeds(asked, most, &[card]) == Some(true));
+                let on_card = worst.filter(|_| exceeds(asked, most, &[]).is_none()).map(|card| {
+                    format!(", which is less on {}; {} can rule that card out", card.model, keys::CARD_MODEL)
+                });
+                over(format!("{asked} of memory"), format!("{most}{}", on_card.unwrap_or_default()))
+            }
             None => {
                 Err(Refusal::NoCardKnown { container, asked: format!("{asked} under a maximum of {most}") })
             }

@@ -2,7 +2,7 @@
 
 use aliquot_cluster::json::{entries, string};
 use aliquot_cluster::names::{BOOKING, TEMPLATE_LABEL};
-use aliquot_cluster::{Booking, Card, Stage, Tenant};
+use aliquot_cluster::{Booking, Card, Mode, Stage, Tenant};
 use aliquot_share::{Cores, Memory, Share, policy};
 use serde_json::{Value, json};
 
@@ -10,10 +10,12 @@ use crate::admit::Surroundings;
 use crate::pod::{self, INSTALLER, items, map_at, name_of};
 use crate::refusal::Refusal;
 use crate::request::{self, Annotation, keys};
-use crate::{attach, marks};
+use crate::rules::Rules;
+use crate::{attach, foreign, marks};
 
 /// The pod as it is to be stored, with a new policy for each share that has changed.
-pub fn update(old: &Value, mut new: Value, around: Surroundings) -> Result<Value, Refusal> {
+pub fn update(old: &Value, mut new: Value, rules: &Rules, around: Surroundings) -> Result<Value, Refusal> {
+    take_away_again(old, &mut new, rules, around)?;
     let (before, after) = (&old["metadata"]["annotations"], new["metadata"]["annotations"].clone());
     let changed =
         || entries(before).chain(entries(&after)).map(|it| it.0).filter(|&key| before[key] != after[key]);
@@ -42,6 +44,26 @@ pub fn update(old: &Value, mut new: Value, around: Surroundings) -> Result<Value
         map_at(&mut new, &["metadata", "annotations"]).insert(key.into(), value.clone());
     }
     Ok(new)
+}
+
+/// Applying a pod's manifest again brings back what admission took away, which the API server would refuse.
+fn take_away_again(old: &Value, new: &mut Value, rules: &Rules, around: Surroundings) -> Result<(), Refusal> {
+    let Some(booking) = Booking::of_pod(old).filter(|_| old["spec"] != new["spec"]) else { return Ok(()) };
+    let mut translated = new.clone();
+    foreign::translate(&mut translated, rules, around.namespace)?;
+    let (key, was_retired) =
+        (&rules.card_resource, translated["spec"]["schedulerName"] != new["spec"]["schedulerName"]);
+    new["spec"] = translated["spec"].take();
+    if was_retired {
+        new["spec"]["schedulerName"] = old["spec"]["schedulerName"].clone();
+    }
+    for container in pod::containers_mut(new).filter(|_| rules.mode_for(old) == Mode::Dra) {
+        let tenant = booking.tenants.iter().find(|tenant| tenant.container == name_of(container));
+        if tenant.is_some_and(|tenant| pod::resource(container, key) == Some(tenant.cards.to_string())) {
+            pod::remove_resource(container, key);
+        }
+    }
+    Ok(())
 }
 
 fn installer_image(pod: &Value) -> Option<&Value> {

@@ -15,7 +15,9 @@ fn annotate(pod: &Value, key: &str, value: impl Into<Value>) -> Result<Value, St
     } else {
         annotations.insert(key.into(), value)
     };
-    let review = |new| World::new("").within(|around| update(pod, new, around)).map_err(|it| it.to_string());
+    let review = |new| {
+        World::new("").within(|around| update(pod, new, &rules(""), around)).map_err(|it| it.to_string())
+    };
     review(new).inspect(|once| assert_eq!(review(once.clone()).as_ref(), Ok(once)))
 }
 
@@ -49,7 +51,7 @@ fn nothing_else_of_aliquots_can_change() {
 
     let mut swapped = pod.clone();
     swapped["spec"]["initContainers"][0]["image"] = "theirs".into();
-    assert!(World::new("").within(|around| update(&pod, swapped, around)).is_err());
+    assert!(World::new("").within(|around| update(&pod, swapped, &rules(""), around)).is_err());
 }
 
 #[test]
