@@ -48,7 +48,11 @@ pub fn update(old: &Value, mut new: Value, rules: &Rules, around: Surroundings) 
 
 /// Applying a pod's manifest again brings back what admission took away, which the API server would refuse.
 fn take_away_again(old: &Value, new: &mut Value, rules: &Rules, around: Surroundings) -> Result<(), Refusal> {
-    let Some(booking) = Booking::of_pod(old).filter(|_| old["spec"] != new["spec"]) else { return Ok(()) };
+    let Some(booking) =
+        Booking::of_pod(old).filter(|_| new["spec"].is_object() && old["spec"] != new["spec"])
+    else {
+        return Ok(());
+    };
     let mut translated = new.clone();
     foreign::translate(&mut translated, rules, around.namespace)?;
     let (key, was_retired) =
