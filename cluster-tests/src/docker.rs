@@ -36,6 +36,7 @@ pub fn aliquot_image() -> &'static str {
 /// An image with no trace of aliquot in it: the probe, `nvidia-smi` and a few system programs.
 pub fn workload_image() -> &'static str {
     static TAG: LazyLock<&str> = LazyLock::new(|| {
+        require_docker();
         let context = tempfile::tempdir().unwrap();
         let mut copy = Command::new(repository().join("docker/copy-with-libraries"));
         copy.arg(context.path().join("root")).args(["/bin/sh", "/bin/sleep", "/usr/bin/env"]);
@@ -47,7 +48,6 @@ pub fn workload_image() -> &'static str {
         stdout_of(docker("build --tag aliquot-tests/workload").arg(context.path()));
         "aliquot-tests/workload"
     });
-    require_docker();
     *TAG
 }
 
