@@ -26,8 +26,7 @@ use serde_json::Value;
 /// Polls until `check` has an answer. Its last error explains a time-out.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<T, String>) -> T {
-    let deadline =
-        Instant::now() + Duration::from_secs(std::env::var("PATIENCE").map_or(90, |it| it.parse().unwrap()));
+    let deadline = Instant::now() + Duration::from_secs(90);
     loop {
         match check() {
             Ok(answer) => return answer,
