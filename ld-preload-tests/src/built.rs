@@ -26,7 +26,7 @@ fn once(cache: &Cache, key: &str, make: impl FnOnce() -> PathBuf) -> PathBuf {
     cache.lock().unwrap_or_else(PoisonError::into_inner).entry(key.to_owned()).or_insert_with(make).clone()
 }
 
-/// A binary of this workspace as users get it, brought up to date.
+/// A package's binary as users get it, brought up to date.
 pub fn release_binary(name: &str) -> PathBuf {
     static BUILT: Cache = Mutex::new(BTreeMap::new());
     once(&BUILT, name, || {
@@ -35,7 +35,7 @@ pub fn release_binary(name: &str) -> PathBuf {
             "build",
             "--release",
             "--message-format=json-render-diagnostics",
-            "--bin",
+            "--package",
             name,
         ]);
         let messages = stdout_of(without_test_variables(&mut cargo));

@@ -36,20 +36,24 @@ fn main() {
     let at_start = descriptors(&cluster);
 
     let (began, length, mut done) = (Instant::now(), Duration::from_secs(60 * minutes), BTreeMap::new());
+    let mut next_restart = Duration::ZERO;
     while began.elapsed() < length {
         // The servers are left alone towards the end, or a restart would hide a leak.
-        let may_restart = began.elapsed() < length * 2 / 3;
+        let is_restart_due = next_restart < began.elapsed() && began.elapsed() < length * 2 / 3;
+        if is_restart_due {
+            next_restart = began.elapsed() + Duration::from_secs(random.u64(5..25));
+        }
         let index = random.usize(..TENANTS);
         let action = match random.u32(..1000) {
-            0..2 if may_restart => {
+            0..500 if is_restart_due => {
                 cluster.restart_agent(0, |_| {});
                 "restarts of the agent"
             }
-            2..4 if may_restart => {
+            _ if is_restart_due => {
                 cluster.restart_webhook(1);
                 "restarts of a webhook"
             }
-            4..14 => {
+            0..14 => {
                 let name = tenants.swap_remove(index).finish(&cluster);
                 tenants.push(Tenant::start(&cluster, &rig, name));
                 "pods replaced"

@@ -27,7 +27,7 @@ fn assert_it_works_for_a_stranger(dir: &Path, command: &str) {
     assert_eq!(run("--version"), format!("aliquot {VERSION}\n"));
     assert!(run("demo").contains("SIMULATED"));
     assert!(run(&format!("run --simulate --memory 4Gi -- {command} doctor")).contains("memory 4Gi"));
-    assert!(run("check --simulate --only view --json").contains("\"passed\":true"));
+    assert!(run("check --simulate --only view --json").contains("\"passed\": true"));
 }
 
 #[test]

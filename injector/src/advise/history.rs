@@ -109,7 +109,8 @@ impl History {
         // Not its increase, which would miss a refusal before the first scrape.
         gather(ever("refused_allocations_total"), |it, count| it.was_refused = count > 0.0)?;
         // The rate of a pod that has not lived through a whole stretch would be too low.
-        let busy = format!("{} and {USED} offset {STRETCH_SECONDS}s", rate("busy_seconds_total"));
+        let lived = format!("{USED} offset {STRETCH_SECONDS}s and {USED} and count_over_time({USED}[2m])");
+        let busy = format!("{} and {lived}", rate("busy_seconds_total"));
         gather(in_steps(&busy), |it, percent| it.busy_percent = Some(percent))?;
         gather(in_steps(&rate("throttled_seconds_total")), |it, percent| it.throttled_percent = percent)?;
         let unenforced = worst(&format!("1 - avg_over_time(aliquot_container_limit_enforced[{seconds}s])"));
