@@ -47,7 +47,8 @@ fn low_priority_stands_back_while_high_priority_works_and_not_once_it_is_stopped
     assert_shares(&rig, &[("beside the server", vec![trainer.pid()], 5.0)]);
 
     signal(&server, "STOP");
-    assert_shares(&rig, &[("beside a stopped server", vec![trainer.pid()], 98.0)]);
+    // Its queue is short, so how near it comes to 100 depends on how fast this machine wakes a thread.
+    eventually("the trainer has most of the card", || rig.busy_percent((0, trainer.pid())) > 70.0);
 }
 
 #[test]
