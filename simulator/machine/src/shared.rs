@@ -5,7 +5,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use memmap2::MmapRaw;
@@ -14,6 +14,7 @@ use crate::Nanos;
 use crate::card::{Card, Context, MAX_CARDS};
 
 const MAX_CONTEXTS: usize = 1024;
+const HOSTS_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 #[repr(C)]
 pub(crate) struct State {
@@ -39,6 +40,7 @@ struct Layout {
 pub(crate) struct Shared {
     file: File,
     map: MmapRaw,
+    is_in_container: bool,
 }
 
 impl Shared {
@@ -54,7 +56,8 @@ impl Shared {
         if map.len() != size_of::<Layout>() {
             return Err(io::Error::other("its state file is damaged"));
         }
-        Ok(Self { file, map })
+        let namespace = std::fs::metadata("/proc/self/ns/pid");
+        Ok(Self { file, map, is_in_container: namespace.is_ok_and(|it| it.ino() != HOSTS_PID_NAMESPACE) })
     }
 
     pub fn lock(&self) -> Locked<'_> {
@@ -63,7 +66,16 @@ impl Shared {
         // owner left half done is off by a slice at most, so the state is simply declared sound.
         unsafe {
             let mutex = &raw mut (*layout).mutex;
-            if libc::pthread_mutex_lock(mutex) == libc::EOWNERDEAD {
+            // The kernel knows the owner by its thread ID, which another container's thread can have too. If
+            // that one were killed while it waited, the mutex would be freed under its owner.
+            let attempt =
+                if self.is_in_container { libc::pthread_mutex_trylock } else { libc::pthread_mutex_lock };
+            let mut status = attempt(mutex);
+            while status == libc::EBUSY {
+                std::thread::sleep(std::time::Duration::from_micros(10));
+                status = attempt(mutex);
+            }
+            if status == libc::EOWNERDEAD {
                 libc::pthread_mutex_consistent(mutex);
             }
             Locked { mutex, state: &mut (*layout).state }
