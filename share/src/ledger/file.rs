@@ -1,5 +1,6 @@
-//! The ledger and its counters on disk: creating a file for every user, and telling it from one that has
-//! taken its name.
+//! Creates and opens the ledger and counters files safely, while other processes may be creating or deleting them.
+//!
+//! A caller that loses such a race gets `ErrorKind::ResourceBusy`, and [`retry_while_busy`] tries again.
 
 use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Read};
@@ -7,33 +8,36 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use super::layout::IN_USE_BYTE;
-use crate::locking::{self, Grip, Lock, try_lock};
+use super::locking::{self, HeldLock, Lock, try_lock};
 
+/// Opens an existing file. It follows no link, and does not block on a named pipe.
 pub(super) fn open(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
 }
 
-/// The file appears whole and with its final mode, whatever the umask. The loser of a race to create
-/// it is told that it is busy.
-pub(crate) fn open_or_create(path: &Path, format: u64, size: u64) -> io::Result<File> {
+/// Opens the file at `path`, or creates it with `format` as its first word and zeroes up to `size`.
+///
+/// A new file appears complete, and writable by every user whatever the umask, because a container's processes may
+/// run as different users.
+pub(super) fn open_or_create(path: &Path, format: u64, size: u64) -> io::Result<File> {
     match open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         opened => return opened,
     }
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    // Written out, because a hole on a full disk would be a SIGBUS later and not an error now.
-    io::copy(&mut format.to_le_bytes().chain(io::repeat(0)).take(size), &mut draft)?;
-    draft.as_file().set_permissions(Permissions::from_mode(0o666))?;
-    // Locked before it has its name, or another run could take it for a leftover and remove it.
-    try_lock(draft.as_file(), Lock::Inspect, IN_USE_BYTE)?;
-    draft.persist_noclobber(path).map_err(|failure| match failure.error.kind() {
+    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    // The zeroes are really written. With a sparse file, a full disk would cause a SIGBUS later, not an error now.
+    io::copy(&mut format.to_le_bytes().chain(io::repeat(0)).take(size), &mut temporary)?;
+    temporary.as_file().set_permissions(Permissions::from_mode(0o666))?;
+    // Lock the file before it gets its name. Otherwise another run could take it for a leftover and delete it.
+    try_lock(temporary.as_file(), Lock::Shared, IN_USE_BYTE)?;
+    temporary.persist_noclobber(path).map_err(|failure| match failure.error.kind() {
         io::ErrorKind::AlreadyExists => io::ErrorKind::ResourceBusy.into(),
         _ => failure.error,
     })
 }
 
-/// Tries again while another process is creating or removing the file.
-pub(crate) fn patiently<T>(attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+/// Repeats `attempt` for up to half a second while another process is creating or deleting the file.
+pub(super) fn retry_while_busy<T>(attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 0..50 {
         match attempt() {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
@@ -45,27 +49,28 @@ pub(crate) fn patiently<T>(attempt: impl Fn() -> io::Result<T>) -> io::Result<T>
     attempt()
 }
 
-/// Keeps `file` from being cleared away. It is busy if that is happening now.
-pub(crate) fn keep_in_use(file: File, path: &Path) -> io::Result<Grip> {
-    let identity = Identity::of(&file)?;
-    let in_use = locking::grip(file, Lock::Inspect, IN_USE_BYTE)?.ok_or(io::ErrorKind::ResourceBusy)?;
-    reopen(path, identity).map_err(|_| io::ErrorKind::ResourceBusy)?;
+/// Takes the lock that keeps `file` from being deleted as unused. Fails as busy if it is being deleted now.
+pub(super) fn keep_in_use(file: File, path: &Path) -> io::Result<HeldLock> {
+    let file_id = FileId::of(&file)?;
+    let in_use = locking::hold(file, Lock::Shared, IN_USE_BYTE)?.ok_or(io::ErrorKind::ResourceBusy)?;
+    reopen(path, file_id).map_err(|_| io::ErrorKind::ResourceBusy)?;
     Ok(in_use)
 }
 
-pub(super) fn reopen(path: &Path, identity: Identity) -> io::Result<File> {
+/// Opens `path`, and fails if it no longer names the file with this ID.
+pub(super) fn reopen(path: &Path, file_id: FileId) -> io::Result<File> {
     let file = open(path)?;
-    if Identity::of(&file)? != identity {
+    if FileId::of(&file)? != file_id {
         return Err(io::Error::other("it was replaced while in use"));
     }
     Ok(file)
 }
 
-/// What tells a file from another that has taken its name.
+/// A file's device and inode, which tell it apart from a later file with the same name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Identity(u64, u64);
+pub(super) struct FileId(u64, u64);
 
-impl Identity {
+impl FileId {
     pub fn of(file: &File) -> io::Result<Self> {
         file.metadata().map(|metadata| Self(metadata.dev(), metadata.ino()))
     }

@@ -1,28 +1,34 @@
-//! One process's slot in the ledger.
+//! One process's slot in the ledger, through which it reserves memory under the tenant's cap.
+//!
+//! There is no lock around a reservation. A process first writes its new total and then reads everybody's, so of two
+//! racing processes at least one sees the other and backs off.
 
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::time::Duration;
 
+use super::error::Error;
+use super::handle::{CardId, Ledger};
 use super::layout::{FIRST_FAMILY_BYTE, FORMAT, Slot};
-use super::{CardId, Error, Ledger};
-use crate::Bytes;
-use crate::locking::{self, Grip, Lock};
+use super::locking::{self, HeldLock, Lock};
+use crate::model::Bytes;
 
-/// A process's right to hold memory. What it holds is given back when it is dropped or the process ends.
+/// A process's membership of a ledger. Its memory stops counting when this is dropped or the process ends.
 ///
-/// The process keeps its own count and only ever writes it here, so each change mends a damaged figure.
-/// Its threads must take turns.
+/// The process keeps its own count of its memory, and never reads that count back from the file. Each write therefore
+/// repairs a damaged figure. The caller must keep its threads from writing for one card at the same time.
 pub struct Member<'a> {
     ledger: &'a Ledger,
     slot: &'a Slot,
     index: u64,
     pid: u32,
-    alive: Grip,
-    _family: Option<Grip>,
+    /// Shows that the process is alive.
+    alive: HeldLock,
+    /// Shows that the process or one of its forked children is alive.
+    _family: Option<HeldLock>,
 }
 
 impl<'a> Member<'a> {
-    /// Takes a free slot, or that of a dead process which has left nothing on a card.
+    /// Takes a free slot, or the slot of a dead process whose memory the driver has surely freed.
     pub fn join(ledger: &'a Ledger, pid: u32) -> Result<Self, Error> {
         let failed = |error| Error::File(ledger.path.clone(), error);
         for (index, slot) in ledger.map.slots.iter().enumerate() {
@@ -30,10 +36,10 @@ impl<'a> Member<'a> {
             if ledger.may_outlive_process(&file, index) {
                 continue;
             }
-            if let Some(alive) = locking::grip(file, Lock::Own, index).map_err(failed)? {
+            if let Some(alive) = locking::hold(file, Lock::Exclusive, index).map_err(failed)? {
                 let byte = FIRST_FAMILY_BYTE + index;
                 let family =
-                    ledger.reopen().and_then(|file| locking::grip_with_children(file, Lock::Inspect, byte));
+                    ledger.reopen().and_then(|file| locking::hold_across_fork(file, Lock::Shared, byte));
                 ledger.map.slots_used.fetch_max(index as u64 + 1, SeqCst);
                 ledger.clear(slot);
                 slot.pid.store(pid, SeqCst);
@@ -50,7 +56,7 @@ impl<'a> Member<'a> {
         Err(Error::TooManyProcesses)
     }
 
-    /// Fails if the ledger no longer has this member, and so cannot be trusted with the others.
+    /// Fails if this member is missing from the ledger. Other members may then be missing too, so its totals are unsafe.
     pub fn verify(&self) -> Result<(), Error> {
         if self.is_listed() { Ok(()) } else { Err(self.ledger.damaged()) }
     }
@@ -63,7 +69,7 @@ impl<'a> Member<'a> {
             && self.slot.pid.load(SeqCst) == self.pid
     }
 
-    /// For a forked child, which must not keep its parent's slot alive, and never drops the member.
+    /// Keeps a forked child from holding its parent's slot alive. The child must never use or drop the member afterwards.
     pub fn disown(&self) {
         self.alive.close_in_child();
     }
@@ -73,32 +79,38 @@ impl<'a> Member<'a> {
         self.slot.driver_pid.store(pid, SeqCst);
     }
 
-    /// If a process dies while this is set, the tenant's debt of time is let off.
+    /// Says whether the process may have paid for kernels that have not run yet.
+    ///
+    /// If it dies while this is set, its kernels die too, so the tenant's debt of card time is cancelled.
     pub fn set_may_owe_time(&self, may_owe: bool) {
         self.slot.may_owe_time.store(may_owe.into(), SeqCst);
     }
 
-    /// The PID under which the driver lists this process, once known.
+    /// Returns the PID under which the driver lists this process, once known.
     pub fn driver_pid(&self) -> Option<u32> {
         Some(self.slot.driver_pid.load(SeqCst)).filter(|&pid| pid != 0)
     }
 
-    /// Records `held`, and says whether the tenant then surely has at most `cap`. If not, the caller must
-    /// record what it held before. Of two racing members, at least one sees the other.
+    /// Records that the process holds `held`, and returns whether the tenant's total is then within `cap`.
+    ///
+    /// If it is not, the caller must record its earlier figure again with [`Self::hold`].
     #[inline(always)]
     pub fn claim(&self, card: CardId, held: Bytes, cap: Bytes) -> bool {
         self.claim_within(card, held, || cap).is_some()
     }
 
-    /// The same, and gives what the tenant then has. The cap is read last, so it may be one that changes.
+    /// Does the same as [`Self::claim`], and returns the tenant's total if that is within the cap.
+    ///
+    /// `cap` is called after the write, so a cap that another thread has just lowered is seen.
     #[inline(always)]
     pub fn claim_within(&self, card: CardId, held: Bytes, cap: impl FnOnce() -> Bytes) -> Option<Bytes> {
         self.slot.held[card.index()].store(held.0, SeqCst);
         self.is_listed().then(|| self.ledger.held(card)).filter(|&total| total <= cap())
     }
 
-    /// Holds `more` on top of `held` if the tenant then has at most `cap`. Simultaneous calls never
-    /// overshoot together.
+    /// Reserves `more` on top of `held`, and returns `false` if the tenant would then be over `cap`.
+    ///
+    /// Unlike [`Self::claim`], it never fails only because another process was trying at the same moment.
     pub fn try_hold(&self, card: CardId, held: Bytes, more: Bytes, cap: Bytes) -> bool {
         let fits = || self.ledger.held(card).0.checked_add(more.0).is_some_and(|total| total <= cap.0);
         while self.is_listed() && fits() {
@@ -106,15 +118,15 @@ impl<'a> Member<'a> {
                 return true;
             }
             self.hold(card, held);
-            // Both may have stood back, so let one of them go first.
+            // Two racing processes may both have backed off. A random pause lets one of them go first.
             std::thread::sleep(Duration::from_micros(fastrand::u64(..500)));
         }
         false
     }
 
-    /// What the tenant's other processes hold.
+    /// Returns the memory that the tenant's other processes hold.
     pub fn held_by_others(&self, card: CardId) -> Bytes {
-        Bytes(self.ledger.held(card).0.saturating_sub(self.slot.held[card.0].load(SeqCst)))
+        Bytes(self.ledger.held(card).0.saturating_sub(self.slot.held[card.index()].load(SeqCst)))
     }
 
     /// Records what the process holds, whatever the cap.

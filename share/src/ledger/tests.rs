@@ -1,9 +1,17 @@
+//! Tests of the ledger and its members.
+
+use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::handle::LARGEST_CONTEXT;
+use super::locking::{HeldLock, Lock};
 use super::*;
+use crate::model::Bytes;
 
 const CAP: Bytes = Bytes(1000);
 
@@ -28,50 +36,50 @@ fn members_share_one_budget_on_each_card() {
 }
 
 #[test]
-fn only_the_dead_are_forgotten() {
+fn only_dead_processes_are_reaped() {
     let (_dir, ledger, card) = new_ledger();
     let (living, dying) = (Member::join(&ledger, 1).unwrap(), Member::join(&ledger, 2).unwrap());
     living.hold(card, Bytes(10));
     dying.hold(card, Bytes(20));
 
     drop(dying);
-    ledger.forget_the_dead();
+    ledger.reap();
 
     assert_eq!(ledger.holders(card), [Holder { pid: 1, driver_pid: None, held: Bytes(10) }]);
 }
 
-/// A dead member with 20 bytes, which the driver knows as 9, and the lock that its forked child would have.
-fn leave_to_a_child(ledger: &Ledger, card: CardId) -> Option<Grip> {
+/// Leaves a dead member that holds 20 bytes and has the driver PID 9. Returns the lock that its forked child would hold.
+fn leave_to_a_child(ledger: &Ledger, card: CardId) -> Option<HeldLock> {
     let dying = Member::join(ledger, 1).unwrap();
     dying.hold(card, Bytes(20));
     dying.set_driver_pid(9);
-    locking::grip(ledger.reopen().unwrap(), Lock::Inspect, layout::FIRST_FAMILY_BYTE).unwrap()
+    locking::hold(ledger.reopen().unwrap(), Lock::Shared, layout::FIRST_FAMILY_BYTE).unwrap()
 }
 
 #[test]
 fn what_a_child_may_keep_counts_until_the_driver_lists_less_or_the_child_ends() {
     let (_dir, ledger, card) = new_ledger();
-    let ledger = ledger.minding_children();
+    let ledger = ledger.tracking_forks();
     let child = leave_to_a_child(&ledger, card);
 
     let _newcomer = Member::join(&ledger, 2).unwrap();
-    ledger.forget_the_dead();
+    ledger.reap();
     assert_eq!(ledger.held(card), Bytes(20));
     for (listed, held) in [(30, 20), (15, 15)] {
-        ledger.recount_the_dead(card, |pid| Bytes(if pid == 9 { listed } else { 0 }));
+        ledger.reap_and_recount(card, |pid| Bytes(if pid == 9 { listed } else { 0 }));
         assert_eq!(ledger.held(card), Bytes(held));
     }
 
     drop(child);
-    ledger.recount_the_dead(card, |_| Bytes(15));
+    ledger.reap_and_recount(card, |_| Bytes(15));
     assert_eq!(ledger.held(card), Bytes(0));
 }
 
 #[test]
-fn a_reader_that_does_not_mind_children_forgets_all_the_dead() {
+fn a_ledger_that_does_not_track_forks_reaps_every_dead_process() {
     let (_dir, ledger, card) = new_ledger();
     let _child = leave_to_a_child(&ledger, card);
-    ledger.forget_the_dead();
+    ledger.reap();
     assert_eq!(ledger.held(card), Bytes(0));
 }
 
@@ -142,8 +150,8 @@ fn a_ledger_opens_while_another_run_is_clearing_ledgers_away() {
     assert!(failures.is_empty(), "{failures:?}");
 }
 
-/// Most of what matters is in the first card's entry and the first slots.
-fn telling_word() -> impl Strategy<Value = u64> {
+/// Picks a word to damage, mostly in the first card's entry and the first slots, where damage matters.
+fn word_to_damage() -> impl Strategy<Value = u64> {
     let slots = std::mem::offset_of!(layout::Layout, slots) as u64 / 8;
     prop_oneof![0..48_u64, slots..slots + 100, 0..layout::SIZE / 8]
 }
@@ -153,7 +161,7 @@ proptest! {
 
     #[test]
     fn any_damage_is_reported_or_leaves_the_whole_cap_and_no_more(
-        words in vec((telling_word(), prop_oneof![any::<u64>(), 0..2000_u64, Just(u64::MAX)]), 1..12),
+        words in vec((word_to_damage(), prop_oneof![any::<u64>(), 0..2000_u64, Just(u64::MAX)]), 1..12),
     ) {
         let (_dir, ledger, _) = new_ledger();
         let file = file::open(&ledger.path).unwrap();
@@ -164,11 +172,11 @@ proptest! {
             return Ok(());
         };
         let member = Member::join(&ledger, 1).unwrap();
-        ledger.forget_the_dead();
+        ledger.reap();
         assert!(member.verify().is_ok() && ledger.holders(card).is_empty());
         assert!(member.try_hold(card, Bytes(0), CAP, CAP) && !member.try_hold(card, CAP, Bytes(1), CAP));
         assert!(ledger.smallest_context(card) <= LARGEST_CONTEXT);
-        let allowance = ledger.allowance(card, "50".parse().unwrap());
-        assert!(allowance.wait(1 << 40) <= 10_000 * 100 * crate::time::SECOND);
+        let token_bucket = ledger.token_bucket(card, "50".parse().unwrap());
+        assert!(token_bucket.wait(1 << 40) <= 10_000 * 100 * crate::time::SECOND);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::bucket::TokenBucket;
 use super::tuning::{MAX_CREDIT, MAX_SILENCE, RECENT, ROUND};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 #[derive(Default)]
 pub struct Accounting<'a> {
@@ -84,7 +84,7 @@ mod tests {
 
     use super::*;
     use crate::limiter::tuning::TICK;
-    use crate::time::SECOND;
+    use crate::model::time::SECOND;
 
     #[test]
     fn unused_tokens_are_a_shortfall_unless_the_process_was_stopped() {

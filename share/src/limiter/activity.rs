@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::record::{ActivityRecord, Heading, word};
 use super::tuning::{LINGER, MAX_SHORTFALL, MAX_SILENCE, MAX_WAIT, RECENT};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 const FORMAT: u64 = u64::from_le_bytes(*b"aliqext1");
 const SPANS: usize = 8;
@@ -183,9 +183,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::Priority;
     use crate::limiter::record::{History, Identity};
-    use crate::time::{MILLISECOND, SECOND};
+    use crate::model::Priority;
+    use crate::model::time::{MILLISECOND, SECOND};
 
     const NOW: Nanos = 1000 * SECOND;
 

@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::tuning::MAX_DEBT;
-use crate::Cores;
-use crate::time::{Nanos, SECOND};
+use crate::model::Cores;
+use crate::model::time::{Nanos, SECOND};
 
 /// A larger debt means that the ledger is damaged.
 const BELIEVABLE_DEBT: Nanos = 100 * SECOND;
@@ -79,7 +79,7 @@ impl<'a> TokenBucket<'a> {
 mod tests {
     use super::*;
     use crate::limiter::tuning::MAX_CREDIT;
-    use crate::time::MILLISECOND;
+    use crate::model::time::MILLISECOND;
 
     /// Card time that a tenant launches in `span`, starting after a long idle time.
     fn launched(cores: &str, kernel: Nanos, span: Nanos) -> Nanos {

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 const SET_BITS: u32 = 10;
 const WAYS: usize = 4;

@@ -12,7 +12,7 @@ use super::record::Identity;
 use super::sharing::CardReading;
 use super::snapshot::Event;
 use super::state::{Awaited, LimiterConfig, Request, State, Step};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// The world outside the limiter. No call is made with the limiter's lock held, except the first two.
 pub trait Host {

@@ -37,9 +37,10 @@ pub use bucket::TokenBucket;
 pub use budget::{Grant, LocalBudget, Shape, Spent};
 pub use cost::{LaunchKey, MAX_KEYS, Ran, Stamps, Timeline};
 pub use engine::{Host, Limiter};
-pub use qos::Qos;
 pub use queue::TimingId;
 pub use record::{ActivityRecord, Demand, Heading, History, Identity};
 pub use sharing::CardReading;
 pub use snapshot::{Event, MAX_TRACE_BYTES, Reason, Snapshot, TraceLine};
 pub use state::{Admission, Awaited, LimiterConfig, Request, Step};
+
+pub use crate::model::effective::Qos;

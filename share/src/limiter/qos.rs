@@ -2,17 +2,7 @@
 
 use super::activity::Peer;
 use super::tuning::{BATCH, LINGER, LOW_PRIORITY_QUEUE, MAX_QUEUE, MAX_YIELD, POLL, TICK};
-use crate::Priority;
-use crate::time::Nanos;
-
-/// How a process behaves towards its neighbours.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Qos {
-    /// Whether it may take time that others leave idle.
-    pub burst: bool,
-    /// Whom it yields to, or who yields to it.
-    pub priority: Priority,
-}
+use crate::model::time::Nanos;
 
 /// How long until no more than `queue` is left of the work that ends at `idle_at`.
 pub fn wait_for_queue(now: Nanos, idle_at: Nanos, queue: Nanos) -> Option<Nanos> {

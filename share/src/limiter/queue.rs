@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::activity::Span;
 use super::cost::LaunchKey;
 use super::tuning::{LINGER, TIMED_RUN};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// Bounds the events that a process holds.
 const MAX_PENDING: usize = 512;

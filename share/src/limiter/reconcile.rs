@@ -5,7 +5,7 @@
 
 use super::activity::CardLoad;
 use super::tuning::{FIRST_GUESS, MAX_CORRECTION, NVML_MEMORY, NVML_PERIOD, RECENT};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 #[derive(Clone, Copy, Default)]
 struct Totals {

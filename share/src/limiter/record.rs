@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::tuning::MAX_SILENCE;
-use crate::Priority;
-use crate::time::{MILLISECOND, Nanos};
+use crate::model::Priority;
+use crate::model::time::{MILLISECOND, Nanos};
 
 const FORMAT: u64 = u64::from_le_bytes(*b"aliqnot1");
 const HEADING_WORDS: usize = 8;

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::activity::CardLoad;
-use super::qos::Qos;
 use super::sharing::CardReading;
-use crate::time::Nanos;
+use crate::model::effective::Qos;
+use crate::model::time::Nanos;
 
 /// A trace stops growing at this size, which is hours of a busy process.
 pub const MAX_TRACE_BYTES: u64 = 256 << 20;

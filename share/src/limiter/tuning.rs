@@ -1,6 +1,6 @@
 //! Every number that shapes the limiter's decisions, with its reason. Lengths of time are in nanoseconds.
 
-use crate::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 // The token bucket.
 

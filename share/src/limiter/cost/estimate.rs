@@ -5,7 +5,7 @@
 
 use super::collective::Collective;
 use crate::limiter::tuning::*;
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// One launch between two events.
 #[derive(Clone, Copy, Debug)]

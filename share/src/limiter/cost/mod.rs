@@ -13,7 +13,7 @@ pub use sampler::{Choice, TimingSampler};
 pub use timeline::{Ran, Stamps, Timeline};
 
 use super::tuning::{FIRST_GUESS, FIRST_TIMINGS, IN_A_ROW, SHORTEST_SLICE, TIMINGS_KEPT};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// Bounds the memory of a program whose grids never repeat.
 pub const MAX_KEYS: usize = 1 << 16;

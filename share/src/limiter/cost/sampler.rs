@@ -1,7 +1,7 @@
 //! Picks the short launches to time. It picks at random, so that a program's own rhythm cannot bias an estimate.
 
 use crate::limiter::tuning::{MAX_WAIT, RECENT, TIMED_RUN, TIMING_PERIOD};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Choice {

@@ -2,7 +2,7 @@
 
 use crate::limiter::activity::Span;
 use crate::limiter::tuning::{CLOCK_DRIFT, EVENT_BIAS, IN_A_ROW, SHORTEST_LAUNCH, STALL};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// What is known of a timed launch once both its events have been reached.
 #[derive(Clone, Copy, Debug)]

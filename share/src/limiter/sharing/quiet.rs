@@ -5,7 +5,7 @@
 
 use crate::limiter::activity::{Peer, Span};
 use crate::limiter::tuning::{BATCH, LINGER, MAX_WAIT, POLL, QUIET_RATIO, SPREAD, TICK};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 #[derive(Default)]
 pub struct Quiet {

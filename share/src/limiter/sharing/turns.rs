@@ -6,7 +6,7 @@
 
 use crate::limiter::activity::{Activity, Peer};
 use crate::limiter::tuning::{BATCH, GREEDY_IDLE, LINGER, POLL, ROUND};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 #[derive(Default)]
 pub struct Turns {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::limiter::activity::{CardLoad, Peer};
 use crate::limiter::record::Identity;
 use crate::limiter::tuning::{NVML_PERIOD, RECENT};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// One look at NVML. A part is `None` if the driver does not give it.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]

@@ -1,7 +1,6 @@
 //! Decides whether a launch may go.
 
 use super::State;
-use crate::Priority;
 use crate::limiter::budget::{Grant, Spent};
 use crate::limiter::cost::{Choice, LaunchKey, Quote};
 use crate::limiter::qos::{YieldPolicy, wait_for_queue, wait_to_borrow};
@@ -9,7 +8,8 @@ use crate::limiter::queue::{TimedLaunch, TimingId};
 use crate::limiter::sharing::{Quiet, Turns};
 use crate::limiter::snapshot::{Event, Reason};
 use crate::limiter::tuning::*;
-use crate::time::Nanos;
+use crate::model::Priority;
+use crate::model::time::Nanos;
 
 /// A launch that asks to go, for as often as it must ask.
 #[derive(Clone, Copy)]

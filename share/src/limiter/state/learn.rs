@@ -1,7 +1,6 @@
 //! Takes in timings, the board and NVML's figures.
 
 use super::State;
-use crate::Priority;
 use crate::limiter::activity::{Peer, Span};
 use crate::limiter::cost::{Lesson, Ran, Timing};
 use crate::limiter::queue::{TimedLaunch, TimingId};
@@ -9,7 +8,8 @@ use crate::limiter::record::Identity;
 use crate::limiter::sharing::{CardReading, Quiet, Turns, UnmanagedWatch};
 use crate::limiter::snapshot::{Event, Reason, Snapshot};
 use crate::limiter::tuning::*;
-use crate::time::Nanos;
+use crate::model::Priority;
+use crate::model::time::Nanos;
 
 impl State<'_> {
     pub fn is_rescan_due(&self, now: Nanos) -> bool {

@@ -12,13 +12,14 @@ use super::account::Accounting;
 use super::activity::{Activity, CardLoad, Extension, Peer};
 use super::bucket::TokenBucket;
 use super::cost::{CostModel, TimingSampler};
-use super::qos::{Qos, YieldPolicy};
+use super::qos::YieldPolicy;
 use super::queue::Queue;
 use super::reconcile::Reconciler;
 use super::record::ActivityRecord;
 use super::sharing::{Quiet, Turns, UnmanagedWatch};
 use super::snapshot::{Event, Reason, Snapshot};
-use crate::time::Nanos;
+use crate::model::effective::Qos;
+use crate::model::time::Nanos;
 
 /// What a process is held to on one card.
 pub struct LimiterConfig<'a> {

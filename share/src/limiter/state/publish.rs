@@ -3,7 +3,7 @@
 use super::State;
 use crate::limiter::queue::TimedLaunch;
 use crate::limiter::tuning::{BATCH, LINGER, MAX_WAIT, POLL, TICK};
-use crate::time::Nanos;
+use crate::model::time::Nanos;
 
 /// What a program has waited for.
 #[derive(Clone, Copy, PartialEq)]

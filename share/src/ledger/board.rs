@@ -1,0 +1,168 @@
+//! The board: a folder in which each process publishes one activity record for each card that it uses.
+//!
+//! The records tell neighbours when a process has work, which turns, burst and priority rely on. This module handles
+//! the files, and the limiter defines their contents.
+//!
+//! A process maps only its own record. It reads the others with bounded calls that never wait, so nothing that
+//! another tenant does to its own files can crash or stall the reader.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use memmap2::{Advice, MmapRaw};
+
+use super::locking::{self, HeldLock, Lock};
+use crate::limiter::{ActivityRecord, BoardFile, Extension, Heading, History, Peer};
+use crate::model::time::Nanos;
+
+/// The most files that one scan looks at, so that a flooded folder cannot stall a process.
+const MAX_FILES: usize = 4096;
+/// The most neighbours that a process follows on one card.
+const MAX_NEIGHBOURS: usize = 64;
+
+/// A process's own activity record. Neighbours count it until this is dropped or the process ends.
+pub struct OwnRecord {
+    path: PathBuf,
+    card: u128,
+    map: MmapRaw,
+    _alive: HeldLock,
+}
+
+/// An earlier name for [`OwnRecord`].
+// Use `OwnRecord`.
+pub type Posted = OwnRecord;
+
+/// Another process's activity record.
+#[derive(Clone, Debug)]
+pub struct Neighbour {
+    path: PathBuf,
+    /// The record's heading, as it was when the neighbour was found.
+    pub heading: Heading,
+}
+
+impl OwnRecord {
+    /// Creates a record in `dir` for the card with this UUID.
+    pub fn new(dir: &Path, card: u128) -> io::Result<Self> {
+        let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
+        io::copy(&mut io::repeat(0).take(size_of::<BoardFile>() as u64), &mut temporary)?;
+
+        // Lock the file before others can open it. Otherwise they could take the lock first, or delete the file as a
+        // dead process's.
+        let alive =
+            locking::hold(temporary.reopen()?, Lock::Exclusive, 0)?.ok_or(io::ErrorKind::ResourceBusy)?;
+        let map = MmapRaw::map_raw(temporary.as_file())?;
+        map.advise(Advice::DontFork)?;
+        temporary.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        let path = dir.join(format!("{card:032x}.{:016x}", RandomState::new().hash_one(std::process::id())));
+        temporary.persist_noclobber(&path)?;
+        Ok(Self { path, card, map, _alive: alive })
+    }
+
+    /// Returns the record, for the process to write in.
+    pub fn record(&self) -> &ActivityRecord {
+        &self.file().record
+    }
+
+    /// Returns the whole file: the record, and the extension that follows it.
+    #[doc(hidden)]
+    pub fn file(&self) -> &BoardFile {
+        // SAFETY: the mapping is page-aligned and as large as a `BoardFile`, which is all atomics.
+        unsafe { &*self.map.as_ptr().cast() }
+    }
+
+    /// Returns the addresses at which the file is mapped. Writing there raises SIGBUS if the file has been truncated.
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.map.as_ptr().addr()..self.map.as_ptr().addr() + self.map.len()
+    }
+
+    /// Deletes the file, for a process that is ending.
+    pub fn remove(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+
+    /// Returns the living processes that have a record for the same card, and deletes dead processes' records.
+    pub fn neighbours(&self, now: Nanos) -> Vec<Neighbour> {
+        let prefix = format!("{:032x}.", self.card);
+        let entries =
+            self.path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten().take(MAX_FILES);
+        let on_card =
+            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
+        let living = |path: PathBuf| {
+            let file = open(&path)?;
+            if locking::try_lock(&file, Lock::Shared, 0).ok()? {
+                let _ = fs::remove_file(path);
+                return None;
+            }
+            Some(Neighbour { heading: read_heading(&file, now)?, path })
+        };
+        on_card
+            .map(|entry| entry.path())
+            .filter(|path| *path != self.path)
+            .filter_map(living)
+            .take(MAX_NEIGHBOURS)
+            .collect()
+    }
+}
+
+impl Neighbour {
+    /// Reads the record's heading again.
+    pub fn current_heading(&self, now: Nanos) -> Option<Heading> {
+        read_heading(&open(&self.path)?, now)
+    }
+
+    /// Reads all that the limiter needs to know about the neighbour.
+    #[doc(hidden)]
+    pub fn peer(&self, now: Nanos) -> Option<Peer> {
+        let file = open(&self.path)?;
+        let mut extension = [0; size_of::<Extension>()];
+        let length = file.read_at(&mut extension, size_of::<ActivityRecord>() as u64).ok()?;
+        Some(Peer::new(read_heading(&file, now)?, &extension[..length], now))
+    }
+
+    /// Reads the neighbour's history of work after `since`.
+    pub fn history(&self, now: Nanos, since: Nanos) -> History {
+        let mut bytes = vec![0; size_of::<ActivityRecord>()];
+        let length = open(&self.path).and_then(|file| file.read_at(&mut bytes, 0).ok());
+        History::read(&bytes[..length.unwrap_or(0)], now, since)
+    }
+}
+
+/// Opens another tenant's file without following a link, blocking on a pipe or acquiring a terminal.
+fn open(path: &Path) -> Option<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
+        .ok()
+}
+
+fn read_heading(file: &File, now: Nanos) -> Option<Heading> {
+    let mut bytes = [0; ActivityRecord::HEADING_BYTES];
+    file.read_at(&mut bytes, 0).ok().and_then(|length| Heading::read(&bytes[..length], now))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::limiter::Identity;
+    use crate::model::Priority;
+
+    fn signed(dir: &Path, card: u128, driver_pid: u32) -> OwnRecord {
+        let own = OwnRecord::new(dir, card).unwrap();
+        own.record().sign(1, Identity { pid_namespace: 1, driver_pid }, Priority::High, false);
+        own
+    }
+
+    #[test]
+    fn neighbours_are_the_living_on_the_same_card() {
+        let dir = tempfile::tempdir().unwrap();
+        let [own, _living, dead, _elsewhere] =
+            [(7, 1), (7, 2), (7, 3), (8, 4)].map(|(card, pid)| signed(dir.path(), card, pid));
+        drop(dead);
+        assert_eq!(Vec::from_iter(own.neighbours(1).iter().map(|it| it.heading.identity.driver_pid)), [2]);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
+    }
+}
