@@ -1,0 +1,54 @@
+//! Imports go one way in every crate. `docs/architecture.md` says what each layer is for.
+
+use std::path::{Path, PathBuf};
+
+use architecture_tests::{circles, imports};
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Returns the root files of the crate in this folder.
+fn roots(folder: &str) -> Vec<PathBuf> {
+    let candidates = ["src/lib.rs", "src/main.rs"].map(|file| repository().join(folder).join(file));
+    let roots = Vec::from_iter(candidates.into_iter().filter(|root| root.exists()));
+    assert!(!roots.is_empty(), "{folder} is no crate");
+    roots
+}
+
+/// Returns the folders of the workspace's crates.
+fn members() -> Vec<String> {
+    let manifest = std::fs::read_to_string(repository().join("Cargo.toml")).unwrap();
+    let list = manifest.split_once("members = [").unwrap().1.split_once(']').unwrap().0;
+    list.split('"').skip(1).step_by(2).map(str::to_owned).collect()
+}
+
+/// Checks that each layer imports only itself and earlier layers. A layer is a list of top-level modules.
+#[track_caller]
+fn assert_layers(folder: &str, layers: &[&[&str]]) {
+    let level = |file: &[String]| match file.first() {
+        None => layers.len(),
+        Some(top) => (layers.iter().position(|layer| layer.contains(&top.as_str())))
+            .unwrap_or_else(|| panic!("{folder}'s module `{top}` must be given a layer here")),
+    };
+    let all = Vec::from_iter(roots(folder).iter().flat_map(|root| imports(root)));
+    let upward = all.iter().filter(|import| level(&import.to) > level(&import.from));
+    let upward = Vec::from_iter(upward.map(ToString::to_string));
+    assert!(!all.is_empty() && upward.is_empty(), "{folder} imports from later layers: {upward:#?}");
+}
+
+#[test]
+fn no_crate_has_an_import_circle() {
+    let mut found = Vec::new();
+    for folder in members() {
+        for root in roots(&folder) {
+            found.extend(circles(&imports(&root)).iter().map(|import| format!("{folder}: {import}")));
+        }
+    }
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn share_is_the_model_then_the_limiter_then_the_ledger() {
+    assert_layers("share", &[&["model"], &["limiter"], &["ledger"], &["compat"]]);
+}
