@@ -3,10 +3,10 @@
 //
 // Usage: probe ROUTE, where ROUTE says how it reaches the driver. See driver.h.
 #include "driver.h"
-#include "kinds.h"
+#include "memory_kinds.h"
 #include "launches.h"
-#include "serving.h"
-#include "unasked.h"
+#include "vllm.h"
+#include "implicit_memory.h"
 
 #include <signal.h>
 
@@ -111,7 +111,7 @@ static int create_context(const char *how, int device) {
 }
 
 static int obey(const char *command, u64 a, u64 b, u64 c, u64 *answer) {
-    if (strstr(command, "take-")) return take(command + strlen("take-"), a, answer);
+    if (strstr(command, "take-") || strstr(command, "allocate-")) return take(strchr(command, '-') + 1, a, answer);
     if (is(command, "init")) return CU(cuInit, 2000, 0);
     if (strstr(command, "context") && !strstr(command, "spin-")) return create_context(command, a);
     if (is(command, "destroy")) return kernel = NULL, CU(cuCtxDestroy_v2, 4000, context);
@@ -120,7 +120,7 @@ static int obey(const char *command, u64 a, u64 b, u64 c, u64 *answer) {
     if (is(command, "reset")) return CU(cuDevicePrimaryCtxReset_v2, 11000, (int)a);
     if (is(command, "alloc")) return CU(cuMemAlloc_v2, 3020, answer, a);
     if (is(command, "alloc-v1")) return CU(cuMemAlloc, 2000, answer, (unsigned)a);
-    if (is(command, "give")) return give(a);
+    if (is(command, "give") || is(command, "free-token")) return give(a);
     if (is(command, "trim")) return trim();
     if (is(command, "place")) return place.where = a, place.id = b, 0;
     if (is(command, "reserve")) return CU(cuMemAddressReserve, 10020, answer, a, 0ul, 0ul, 0ul);

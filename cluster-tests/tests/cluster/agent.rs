@@ -83,11 +83,11 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
 fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     let cluster = Cluster::sharing(&[("A10", "24Gi"); 4], json!({ "compatibility": { "enabled": true } }));
     let offered = || Vec::from_iter(slices(&cluster).iter().map(|it| it["spec"]["devices"][0].clone()));
-    let (first, rig) = (offered().remove(0), cluster.cards());
+    let (first, machine) = (offered().remove(0), cluster.cards());
     let attribute =
         |name: &str| first["attributes"][name].as_object().unwrap().values().next().unwrap().clone();
     assert_eq!((attribute("model"), attribute("usableMiB")), (json!("Simulated A10"), json!(24448)));
-    assert_eq!(attribute("uuid"), rig.card(attribute("index").as_u64().unwrap() as usize).uuid);
+    assert_eq!(attribute("uuid"), machine.card(attribute("index").as_u64().unwrap() as usize).uuid);
     assert!(text(&attribute("pciAddress")).starts_with("0000:1"));
     assert_eq!(
         (&first["capacity"]["memory"]["value"], &first["capacity"]["cores"]["value"]),
@@ -117,7 +117,7 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     set_status(json!({ "nvidia.com/gpu": "4" }));
     is_unready("a device plugin hands out the same cards as nvidia.com/gpu");
     set_status(json!({ "nvidia.com/gpu": "0" }));
-    let device = json!({ "name": "gpu-0", "attributes": { "uuid": { "string": rig.card(0).uuid } } });
+    let device = json!({ "name": "gpu-0", "attributes": { "uuid": { "string": machine.card(0).uuid } } });
     let pool = json!({ "name": "node-0", "generation": 1, "resourceSliceCount": 1 });
     let spec = json!({ "driver": "gpu.nvidia.com", "nodeName": "node-0", "pool": pool, "devices": [device] });
     cluster.apply(json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": "rival" }, "spec": spec }));
@@ -129,7 +129,9 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     wait_for_cards(4);
 
     let simulator = |verb: &str, flags: &str| {
-        stdout_of(rig.aliquot(&format!("simulator {verb}")).arg(rig.machine_dir()).args(flags.split(' ')))
+        stdout_of(
+            machine.aliquot(&format!("simulator {verb}")).arg(machine.machine_dir()).args(flags.split(' ')),
+        )
     };
     simulator("xid", "--card 3 --code 31");
     for (left, (verb, flags), reason) in [
@@ -143,7 +145,7 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     }
     simulator("set", "--card 1 --state healthy");
     wait_for_cards(2);
-    cluster.kubectl(&format!("annotate node node-0 hami.io/device-cordon={}", rig.card(3).uuid)).unwrap();
+    cluster.kubectl(&format!("annotate node node-0 hami.io/device-cordon={}", machine.card(3).uuid)).unwrap();
     wait_for_cards(1);
     assert_eq!(offered()[0]["attributes"]["index"]["int"], 1);
 

@@ -5,9 +5,9 @@ use ld_preload_tests::*;
 use serde_json::json;
 
 /// Checks two containers that were given 25% with 30 cores, and 8Gi with 60.
-fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
+fn assert_they_share_the_card(machine: &TestMachine, small: &Container, large: &Container) {
     let mut tenants = [(small, 4096, 1000), (large, 8192, 3000)].map(|(container, cap, taken)| {
-        let (mut probe, pid) = start_probe(rig, 0, &mut container.exec("", "probe resolver"));
+        let (mut probe, pid) = start_probe(machine, 0, &mut container.exec("", "probe resolver"));
         probe.ok("kernel");
         probe.ok(&format!("alloc {}", (taken - 302) * MIB));
         (container, cap, taken, probe, pid)
@@ -31,10 +31,10 @@ fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
     for (container, cap, _, probe, pid) in &mut tenants {
         // With no environment, and as another user, a process still has the container's budget.
         let (mut stranger, stranger_pid) =
-            start_probe(rig, 0, &mut container.exec("--user 4321", "env -i /usr/bin/probe dlsym"));
+            start_probe(machine, 0, &mut container.exec("--user 4321", "env -i /usr/bin/probe dlsym"));
         assert_eq!(stranger.ok("info")[0], *cap * MIB);
         stranger.ok("fill");
-        let held = |pid| rig.card(0).process(pid).map_or(0, |process| process.memory_bytes);
+        let held = |pid| machine.card(0).process(pid).map_or(0, |process| process.memory_bytes);
         assert_eq!(held(*pid) + held(stranger_pid), *cap * MIB);
         assert_eq!(probe.status("alloc 1"), OUT_OF_MEMORY);
 
@@ -49,7 +49,7 @@ fn assert_they_share_the_card(rig: &Rig, small: &Container, large: &Container) {
     let [(.., small, small_pid), (.., large, large_pid)] = &mut tenants;
     small.ok("spin-kernel 5000 0");
     large.ok("spin-kernel 500 20");
-    assert_shares(rig, &[("small", vec![*small_pid], 30.0), ("large", vec![*large_pid], 60.0)]);
+    assert_shares(machine, &[("small", vec![*small_pid], 30.0), ("large", vec![*large_pid], 60.0)]);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn attach_mode_holds_containers_to_their_shares_on_the_oldest_kubernetes() {
     crate::monitoring::a_tenant_is_measured_and_resized_while_it_runs(&cluster);
 }
 
-fn two_annotated_pods_share_one_card(cluster: &Cluster, rig: &Rig) {
+fn two_annotated_pods_share_one_card(cluster: &Cluster, machine: &TestMachine) {
     cluster.apply(example("two-pods.yaml"));
     let pods = ["small", "large"].map(|name| cluster.run_pod(name));
     let [small, large] = pods.each_ref().map(|pod| pod.container("main"));
@@ -76,14 +76,17 @@ fn two_annotated_pods_share_one_card(cluster: &Cluster, rig: &Rig) {
             "{message}"
         );
     }
-    assert_they_share_the_card(rig, small, large);
+    assert_they_share_the_card(machine, small, large);
     pods.into_iter().for_each(|pod| cluster.finish(pod));
 }
 
-fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(cluster: &Cluster, rig: &Rig) {
+fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(
+    cluster: &Cluster,
+    machine: &TestMachine,
+) {
     cluster.apply(example("sidecar.yaml"));
     let pod = cluster.run_pod("pipeline");
-    let (mut embedder, _) = start_probe(rig, 0, &mut pod.container("embedder").exec("", "probe"));
+    let (mut embedder, _) = start_probe(machine, 0, &mut pod.container("embedder").exec("", "probe"));
     embedder.ok("fill");
 
     assert!(pod.init_output[1].contains("1024MiB"), "{:?}", pod.init_output);
@@ -97,13 +100,13 @@ fn an_init_container_a_sidecar_and_a_main_container_each_have_their_own_share(cl
 #[test]
 #[ignore = "needs Docker, and nvidia-smi from scripts/install-test-tools"]
 fn plain_docker_gets_the_same_from_one_command_line_also_after_a_restart() {
-    let _turn = wall_clock_turn();
-    let (rig, image) = (Rig::new("--host-pids"), workload_image());
+    let _lock = lock_timed_tests();
+    let (machine, image) = (TestMachine::new("--host-pids"), workload_image());
     let [small, large] = ["--memory 25% --cores 30", "--memory 8Gi --cores 60"].map(|share| {
         let run = format!("run --detach --network none --user 1000 --read-only {image} sleep infinity");
-        let mut command = rig.aliquot(&format!("docker {share} --simulate -- {run}"));
-        Container::start(command.env("ALIQUOT_HOME", rig.scratch().join("a,\"b\"")))
+        let mut command = machine.aliquot(&format!("docker {share} --simulate -- {run}"));
+        Container::start(command.env("ALIQUOT_HOME", machine.scratch().join("a,\"b\"")))
     });
     stdout_of(docker("restart -t 0").arg(&small.0));
-    assert_they_share_the_card(&rig, &small, &large);
+    assert_they_share_the_card(&machine, &small, &large);
 }

@@ -59,9 +59,9 @@ pub fn a_tenant_is_measured_and_resized_while_it_runs(cluster: &Cluster) {
     assert_eq!(resize("2Gi", 2048), 0);
     cluster.kubectl("annotate --overwrite pod greedy aliquot.dev/cores=5").unwrap();
     cluster.nodes[0].provide_volumes(&cluster.plane, &cluster.pod("greedy"));
-    let rig = cluster.cards();
-    let pid = rig.card(0).processes.iter().max_by_key(|it| it.busy_ns).unwrap().pid.unwrap();
-    assert_shares(&rig, &[("greedy", vec![pid], 5.0)]);
+    let machine = cluster.cards();
+    let pid = machine.card(0).processes.iter().max_by_key(|it| it.busy_ns).unwrap().pid.unwrap();
+    assert_shares(&machine, &[("greedy", vec![pid], 5.0)]);
     assert!(!cluster.events("greedy").contains("MiB"), "a cut is no violation: {}", cluster.events("greedy"));
     drop(probe);
     cluster.finish(pod);

@@ -210,12 +210,12 @@ fn an_oversubscribed_card_fails_only_the_call_that_finds_it_full() {
         Cluster::sharing(&[("A", "16Gi")], json!({ "oversubscription": { "memory": 1.5, "cores": 2 } }));
     let share = |name| pod(name, json!({ "memory": "8Gi", "cores": "50" }));
     cluster.apply(list(["a", "b", "c"].map(share)));
-    let (pods, rig) = (["a", "b", "c"].map(|name| cluster.run_pod(name)), cluster.cards());
+    let (pods, machine) = (["a", "b", "c"].map(|name| cluster.run_pod(name)), cluster.cards());
     cluster.apply(share("d"));
     cluster.unschedulable("d");
 
     let [mut a, mut b, mut c] =
-        pods.each_ref().map(|pod| start_probe(&rig, 0, &mut pod.main().exec("", "probe")).0);
+        pods.each_ref().map(|pod| start_probe(&machine, 0, &mut pod.main().exec("", "probe")).0);
     let piece = format!("alloc {}", 7000 * MIB);
     let held = a.ok(&piece)[0];
     b.ok(&piece);

@@ -23,7 +23,7 @@ fn assert_it_works_for_a_stranger(dir: &Path, command: &str) {
         let hidden = format!("mount -t tmpfs none \"$CHECKOUT\" && exec {stranger} {command} {words}");
         stdout_of(&mut shell(&format!("chmod a+rx .; unshare --mount sh -c '{hidden}'"), dir))
     };
-    let _turn = wall_clock_turn();
+    let _lock = lock_timed_tests();
     assert_eq!(run("--version"), format!("aliquot {VERSION}\n"));
     assert!(run("demo").contains("SIMULATED"));
     assert!(run(&format!("run --simulate --memory 4Gi -- {command} doctor")).contains("memory 4Gi"));

@@ -49,9 +49,10 @@ impl Member {
 
 /// What each member receives of its card, after a second to settle.
 fn run(limiter: &Limiter, flags: &str, members: &[Member]) -> Vec<f64> {
-    let rig = Rig::new(&format!("{flags} --cards 32Gi"));
+    let machine = TestMachine::new(&format!("{flags} --cards 32Gi"));
     let start = |member: &Member| {
-        let tenant = if member.cores == 0 { rig.tenant("") } else { limiter.tenant(&rig, member.cores) };
+        let tenant =
+            if member.cores == 0 { machine.tenant("") } else { limiter.tenant(&machine, member.cores) };
 
         let start_one = |_| {
             let mut probe = tenant.probe(Route::DLSYM);
@@ -69,9 +70,9 @@ fn run(limiter: &Limiter, flags: &str, members: &[Member]) -> Vec<f64> {
 
     sleep(Duration::from_secs(1));
     let measure = |member: &Member, pids: Vec<u32>| {
-        let before = rig.card(0);
+        let before = machine.card(0);
         sleep(member.window());
-        let after = rig.card(0);
+        let after = machine.card(0);
         pids.iter().map(|&pid| after.busy_percent_since(&before, pid)).sum::<f64>()
     };
     std::thread::scope(|scope| {

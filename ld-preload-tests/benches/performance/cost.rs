@@ -28,10 +28,10 @@ fn program() -> PathBuf {
 impl Work {
     /// `tool` is a profiler's command line, or nothing. The run gives its figure and its complaints.
     fn run(self, limiter: &Limiter, tool: &str) -> (u64, String) {
-        let rig = Rig::new(FREE_CALLS);
-        let mut command = limiter.tenant(&rig, self.cores).command("env");
+        let machine = TestMachine::new(FREE_CALLS);
+        let mut command = limiter.tenant(&machine, self.cores).command("env");
         command.envs((0..500).map(|index| (format!("VARIABLE_{index}"), "value")));
-        command.args(tool.split_whitespace()).current_dir(rig.scratch());
+        command.args(tool.split_whitespace()).current_dir(machine.scratch());
         let output = self.arguments(&mut command).output().unwrap();
         let [figure, complaints] =
             [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
@@ -69,9 +69,9 @@ impl Work {
 
 /// The 99th percentile, in milliseconds, of 300 processes in 60 tenants that call `cuInit` together.
 fn crowded_start(limiter: &Limiter) -> f64 {
-    let rig = Rig::new("--context-ms 300 --cards 128Gi");
+    let machine = TestMachine::new("--context-ms 300 --cards 128Gi");
     let work = Work { what: "init", count: 0, extra: 0, cores: 10 };
-    let tenants = Vec::from_iter((0..60).map(|_| limiter.tenant(&rig, work.cores)));
+    let tenants = Vec::from_iter((0..60).map(|_| limiter.tenant(&machine, work.cores)));
     let start = |tenant: &Tenant| Probe::start(work.arguments(&mut tenant.command("env")));
     let mut probes = Vec::from_iter(tenants.iter().flat_map(|tenant| [tenant; 5]).map(start));
     probes.iter_mut().for_each(|probe| _ = probe.receive());

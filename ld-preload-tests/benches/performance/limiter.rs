@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use ld_preload_tests::{Rig, Tenant};
+use ld_preload_tests::{Tenant, TestMachine};
 
 const MEMORY_MIB: &str = "1900";
 
@@ -35,16 +35,16 @@ impl Limiter {
     }
 
     /// A new tenant with a memory cap that is never reached.
-    pub fn tenant(&self, rig: &Rig, cores: u32) -> Tenant {
+    pub fn tenant(&self, machine: &TestMachine, cores: u32) -> Tenant {
         match self {
-            Self::Bare => rig.tenant(""),
-            Self::Aliquot => rig.tenant(&format!("--memory {MEMORY_MIB}Mi --cores {cores}")),
+            Self::Bare => machine.tenant(""),
+            Self::Aliquot => machine.tenant(&format!("--memory {MEMORY_MIB}Mi --cores {cores}")),
             Self::Other { prefix, .. } => {
-                let dir = tempfile::tempdir_in(rig.scratch()).unwrap().keep();
+                let dir = tempfile::tempdir_in(machine.scratch()).unwrap().keep();
                 let prefix =
                     prefix.replace("{memory_mib}", MEMORY_MIB).replace("{cores}", &cores.to_string());
                 let script = format!("{} \"$@\"", prefix.replace("{dir}", "\"$0\""));
-                Tenant::of(rig.tenant("").command("sh").args(["-c", &script]).arg(dir))
+                Tenant::of(machine.tenant("").command("sh").args(["-c", &script]).arg(dir))
             }
         }
     }

@@ -3,8 +3,9 @@
 mod accuracy;
 mod cost;
 mod limiter;
-mod manners;
+
 mod plot;
+mod qos;
 
 use clap::Parser;
 use limiter::Limiter;
@@ -13,7 +14,8 @@ use limiter::Limiter;
 enum Part {
     Alone,
     Together,
-    Manners,
+    #[value(alias = "manners")]
+    Qos,
     Cost,
 }
 
@@ -55,8 +57,8 @@ fn main() {
         std::fs::write(&path, plot::draw(judged, &points))
             .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     }
-    if is_wanted(Part::Manners) {
-        manners::print(&limiters);
+    if is_wanted(Part::Qos) {
+        qos::print(&limiters);
     }
     if is_wanted(Part::Cost) {
         cost::print(&limiters);

@@ -27,9 +27,9 @@ fn with_nvidia_smi(mut command: Command) -> Command {
 #[test]
 #[ignore = "takes two minutes, and needs nvidia-smi from scripts/install-test-tools"]
 fn every_check_passes_on_the_simulator() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("--host-pids --cards 4Gi,4Gi");
-    let mut command = with_nvidia_smi(rig.aliquot("check --simulate --tolerance 8"));
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("--host-pids --cards 4Gi,4Gi");
+    let mut command = with_nvidia_smi(machine.aliquot("check --simulate --tolerance 8"));
     let (rows, passed) = rows(command.env_remove("LD_LIBRARY_PATH").env("CUDA_VISIBLE_DEVICES", "1"));
     assert!(
         passed && rows.len() == 65 && rows.values().all(|(verdict, _)| verdict != "skipped"),
@@ -40,18 +40,18 @@ fn every_check_passes_on_the_simulator() {
 #[test]
 #[ignore = "takes two minutes, and needs nvidia-smi from scripts/install-test-tools"]
 fn every_limit_fails_when_it_is_switched_off() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("");
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("");
     let (rows, passed) = rows(&mut with_nvidia_smi(
-        rig.aliquot("check --without-limits --only memory,view,compute,burst,priority"),
+        machine.aliquot("check --without-limits --only memory,view,compute,burst,priority"),
     ));
     assert!(!passed && rows.len() == 54 && rows.values().all(|(verdict, _)| verdict == "fail"), "{rows:#?}");
 }
 
 #[test]
 fn the_table_says_that_the_card_is_simulated_and_what_was_skipped() {
-    let rig = Rig::new("--unsupported cuMemAllocManaged");
-    let table = stdout_of(rig.aliquot("check --only Memory,view").env("PATH", ""));
+    let machine = TestMachine::new("--unsupported cuMemAllocManaged");
+    let table = stdout_of(machine.aliquot("check --only Memory,view").env("PATH", ""));
     for part in [
         "SIMULATED",
         "812 MiB, then refused",
@@ -64,9 +64,9 @@ fn the_table_says_that_the_card_is_simulated_and_what_was_skipped() {
 
 #[test]
 fn the_drivers_habits_are_reported_as_they_are() {
-    let _turn = wall_clock_turn();
+    let _lock = lock_timed_tests();
     let measured = |flags| {
-        let (rows, passed) = rows(&mut Rig::new(flags).aliquot("check --only driver"));
+        let (rows, passed) = rows(&mut TestMachine::new(flags).aliquot("check --only driver"));
         assert!(passed, "{rows:#?}");
         [
             "NVML's PIDs",
@@ -116,8 +116,9 @@ fn each_broken_assumption_fails_its_row() {
         ("--indirect-look-ups", &["cuGetProcAddress after cuInit"]),
         ("--page 8Mi", &["page rounding"]),
     ] {
-        let (rows, passed) =
-            rows(&mut Rig::new(&format!("--no-process-samples {flags}")).aliquot("check --only driver"));
+        let (rows, passed) = rows(
+            &mut TestMachine::new(&format!("--no-process-samples {flags}")).aliquot("check --only driver"),
+        );
         let failed: Vec<_> = rows
             .iter()
             .filter(|(_, (verdict, _))| verdict == "fail")
@@ -129,51 +130,51 @@ fn each_broken_assumption_fails_its_row() {
 
 #[test]
 fn a_busy_card_is_not_loaded_further_and_its_work_is_unharmed() {
-    let rig = Rig::new("");
-    let mut neighbour = rig.tenant("").cuda();
+    let machine = TestMachine::new("");
+    let mut neighbour = machine.tenant("").cuda();
     neighbour.ok("spin-kernel 10000 0");
     while neighbour.ok("nvml-utilisation")[0] < 50 {
         std::thread::sleep(std::time::Duration::from_millis(50));
     }
 
-    let (rows, passed) = rows(&mut rig.aliquot("check --only memory,compute,burst,priority"));
+    let (rows, passed) = rows(&mut machine.aliquot("check --only memory,compute,burst,priority"));
 
     let is_as_expected = |(name, (verdict, _)): (&String, &(String, String))| {
         verdict == if name.starts_with("memory") { "pass" } else { "skipped" }
     };
     assert!(passed && rows.iter().all(is_as_expected), "{rows:#?}");
-    assert_eq!(failure_of(&mut rig.aliquot("check --only compute")).0, 1, "nothing was proved");
+    assert_eq!(failure_of(&mut machine.aliquot("check --only compute")).0, 1, "nothing was proved");
     neighbour.ok("alloc 1");
-    assert_eq!(rig.card(0).processes.len(), 1);
+    assert_eq!(machine.card(0).processes.len(), 1);
 }
 
 #[test]
 fn checks_that_run_together_tell_their_workers_apart() {
-    let rig = Rig::new("--host-pids");
-    let check = || (0..5).for_each(|_| drop(stdout_of(&mut rig.aliquot("check --only memory"))));
+    let machine = TestMachine::new("--host-pids");
+    let check = || (0..5).for_each(|_| drop(stdout_of(&mut machine.aliquot("check --only memory"))));
     std::thread::scope(|scope| {
         scope.spawn(check);
         check();
     });
-    assert_eq!(rig.card(0).used_bytes, 0);
+    assert_eq!(machine.card(0).used_bytes, 0);
 }
 
 #[test]
 fn what_stops_a_check_is_said_in_one_line() {
-    let rig = Rig::new("--cards 1Gi");
-    let mut without_driver = rig.aliquot("check");
+    let machine = TestMachine::new("--cards 1Gi");
+    let mut without_driver = machine.aliquot("check");
     without_driver.env("SIMULATED_GPU_DIR", "/nowhere");
-    let mut inside = rig.aliquot("run --cores 30 --");
+    let mut inside = machine.aliquot("run --cores 30 --");
     inside.arg(release_binary("aliquot")).arg("check");
 
-    let mut hidden = rig.aliquot("check");
+    let mut hidden = machine.aliquot("check");
     hidden.env("CUDA_VISIBLE_DEVICES", "-1");
 
     for (mut command, cause) in [
         (hidden, "CUDA_VISIBLE_DEVICES \"-1\" is not one of"),
         (without_driver, "no working NVIDIA driver"),
-        (rig.aliquot("check --card 1"), "--card \"1\" is not one of the 1 card(s)"),
-        (rig.aliquot("check"), "only 896 MiB are free"),
+        (machine.aliquot("check --card 1"), "--card \"1\" is not one of the 1 card(s)"),
+        (machine.aliquot("check"), "only 896 MiB are free"),
         (inside, "cannot run inside a share"),
     ] {
         let (_, message) = failure_of(&mut command);
@@ -184,9 +185,9 @@ fn what_stops_a_check_is_said_in_one_line() {
 #[test]
 #[ignore = "needs ptxas from scripts/install-test-tools"]
 fn nvidias_assembler_accepts_the_kernel() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let mut assembler = Command::new(tool("cuda13/bin/ptxas"));
-    assembler.args(["-arch=sm_90", "-o"]).arg(rig.scratch().join("spin.cubin"));
+    assembler.args(["-arch=sm_90", "-o"]).arg(machine.scratch().join("spin.cubin"));
     stdout_of(assembler.arg(repository().join("injector/src/worker/spin.ptx")));
-    assert!(std::fs::read(rig.scratch().join("spin.cubin")).unwrap().starts_with(b"\x7fELF"));
+    assert!(std::fs::read(machine.scratch().join("spin.cubin")).unwrap().starts_with(b"\x7fELF"));
 }

@@ -8,8 +8,8 @@ use ld_preload_tests::*;
 use serde_json::Value;
 
 /// The first word of each line that the suite prints, and whether it succeeded.
-fn verdicts(rig: &Rig, aliquot: &Path) -> (Vec<String>, bool) {
-    let mut suite = rig.tenant("").command(tool("python/bin/python"));
+fn verdicts(machine: &TestMachine, aliquot: &Path) -> (Vec<String>, bool) {
+    let mut suite = machine.tenant("").command(tool("python/bin/python"));
     suite.arg(repository().join("ld-preload-tests/frameworks/run.py")).arg("--aliquot").arg(aliquot);
     suite
         .args("--only torch driver --seconds 1 --tolerance 10".split(' '))
@@ -23,23 +23,23 @@ fn verdicts(rig: &Rig, aliquot: &Path) -> (Vec<String>, bool) {
 #[test]
 #[ignore = "needs cuda-bindings and nvidia-smi from scripts/install-test-tools"]
 fn the_suite_passes_with_aliquot_and_fails_with_a_limiter_that_does_nothing() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("");
-    let idle = rig.scratch().join("idle-limiter");
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("");
+    let idle = machine.scratch().join("idle-limiter");
     std::fs::write(&idle, "#!/bin/sh\nwhile [ \"$1\" != -- ]; do shift; done\nshift\nexec \"$@\"\n").unwrap();
     std::fs::set_permissions(&idle, PermissionsExt::from_mode(0o755)).unwrap();
 
     for (aliquot, limits, succeeds) in [(release_binary("aliquot"), "pass", true), (idle, "FAIL", false)] {
         let expected = ["skipped", "pass", limits, limits, limits, "note"].map(String::from).to_vec();
-        assert_eq!(verdicts(&rig, &aliquot), (expected, succeeds));
+        assert_eq!(verdicts(&machine, &aliquot), (expected, succeeds));
     }
 }
 
-/// The model benchmark, in rehearsal on the rig's machine.
-fn rehearsal(rig: &Rig, flags: &str) -> Command {
-    let mut benchmark = rig.tenant("").command(tool("python/bin/python"));
+/// The model benchmark, in rehearsal on the machine's machine.
+fn rehearsal(machine: &TestMachine, flags: &str) -> Command {
+    let mut benchmark = machine.tenant("").command(tool("python/bin/python"));
     benchmark.arg(repository().join("ld-preload-tests/models/run.py"));
-    benchmark.arg("--aliquot").arg(release_binary("aliquot")).arg("--simulate").arg(rig.machine_dir());
+    benchmark.arg("--aliquot").arg(release_binary("aliquot")).arg("--simulate").arg(machine.machine_dir());
     benchmark.args(flags.split_whitespace());
     benchmark
 }
@@ -47,9 +47,9 @@ fn rehearsal(rig: &Rig, flags: &str) -> Command {
 #[test]
 #[ignore = "needs cuda-bindings and nvidia-ml-py from scripts/install-test-tools"]
 fn a_rehearsal_of_the_benchmark_computes_every_section_and_outlives_a_broken_limiter() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("");
-    let mut benchmark = rehearsal(&rig, "--json --scale 0.1 --models decoder_graph gpt2_training");
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("");
+    let mut benchmark = rehearsal(&machine, "--json --scale 0.1 --models decoder_graph gpt2_training");
     benchmark.args(["--limiter", "idle=env SHARE={cores}", "--limiter", "broken=false {cores}"]);
     let output = benchmark.output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
@@ -95,8 +95,8 @@ fn a_rehearsal_of_the_benchmark_computes_every_section_and_outlives_a_broken_lim
 #[test]
 #[ignore = "needs cuda-bindings and nvidia-ml-py from scripts/install-test-tools"]
 fn the_benchmark_keeps_its_deadline_and_refuses_what_it_cannot_run() {
-    let rig = Rig::new("");
-    let mut endless = rehearsal(&rig, "--only burst --models decoder_graph --scale 1000 --deadline 6");
+    let machine = TestMachine::new("");
+    let mut endless = rehearsal(&machine, "--only burst --models decoder_graph --scale 1000 --deadline 6");
     let output = endless.output().unwrap();
     let tables = String::from_utf8(output.stdout).unwrap();
     for part in ["## Burst (simulated)", "| skipped: out of time |", "The deadline came before the last row."]
@@ -112,6 +112,6 @@ fn the_benchmark_keeps_its_deadline_and_refuses_what_it_cannot_run() {
         ("--limiter other=SHARE={cores}", "set variables with env"),
         ("--only priority --models matmul", "no row of those sections"),
     ] {
-        assert_refused(&mut rehearsal(&rig, flags), cause);
+        assert_refused(&mut rehearsal(&machine, flags), cause);
     }
 }

@@ -3,38 +3,40 @@
 use ld_preload_tests::*;
 
 /// The shim, preloaded as HAMi-core would be: with no policy and no ledger.
-fn bare(rig: &Rig, cache: &str) -> Tenant {
-    let cache = rig.scratch().join(cache);
-    let preloaded = rig.tenant("").with("LD_PRELOAD", rig.tenant("--cores 30").variable("LD_PRELOAD"));
+fn bare(machine: &TestMachine, cache: &str) -> Tenant {
+    let cache = machine.scratch().join(cache);
+    let preloaded =
+        machine.tenant("").with("LD_PRELOAD", machine.tenant("--cores 30").variable("LD_PRELOAD"));
     preloaded.with("CUDA_DEVICE_MEMORY_SHARED_CACHE", cache.to_str().unwrap())
 }
 
 #[test]
 fn with_no_policy_they_make_one_tenant_of_the_processes_that_share_a_cache() {
-    let rig = Rig::new("");
-    let tenant = |cache| bare(&rig, cache).with("CUDA_DEVICE_MEMORY_LIMIT", "1000m");
+    let machine = TestMachine::new("");
+    let tenant = |cache| bare(&machine, cache).with("CUDA_DEVICE_MEMORY_LIMIT", "1000m");
     let mut probes = ["one", "one", "other"].map(|cache| tenant(cache).cuda());
     probes.iter_mut().for_each(|probe| _ = probe.ok("fill"));
-    assert_eq!(probes.each_ref().map(|probe| rig.process(probe).memory_bytes / MIB), [700, 300, 1000]);
-    assert!(!rig.scratch().join("one").exists(), "HAMi's own file was touched");
+    assert_eq!(probes.each_ref().map(|probe| machine.process(probe).memory_bytes / MIB), [700, 300, 1000]);
+    assert!(!machine.scratch().join("one").exists(), "HAMi's own file was touched");
 }
 
 #[test]
 fn a_cards_limit_goes_by_nvmls_index_whatever_cuda_calls_the_card() {
-    let rig = Rig::new("--cards 16Gi,16Gi,16Gi");
-    let tenant =
-        bare(&rig, "cache").with("CUDA_DEVICE_MEMORY_LIMIT_0", "1g").with("CUDA_DEVICE_MEMORY_LIMIT_1", "2g");
+    let machine = TestMachine::new("--cards 16Gi,16Gi,16Gi");
+    let tenant = bare(&machine, "cache")
+        .with("CUDA_DEVICE_MEMORY_LIMIT_0", "1g")
+        .with("CUDA_DEVICE_MEMORY_LIMIT_1", "2g");
     let mut probe = tenant.with("CUDA_VISIBLE_DEVICES", "1,0").cuda();
     probe.ok("fill");
-    assert_eq!(rig.card(1).used_bytes, 2048 * MIB);
+    assert_eq!(machine.card(1).used_bytes, 2048 * MIB);
     assert_eq!([0, 1].map(|card| probe.ok(&format!("total {card}"))[0] / MIB), [2048, 1024]);
     assert_eq!([0, 1, 2].map(|card| probe.ok(&format!("nvml-memory {card}"))[0] / MIB), [1024, 2048, 16384]);
 }
 
 #[test]
 fn they_only_tighten_a_policy_and_each_that_is_ignored_says_so_once() {
-    let rig = Rig::new("");
-    let tenant = rig.tenant("--memory 2Gi");
+    let machine = TestMachine::new("");
+    let tenant = machine.tenant("--memory 2Gi");
     for (limit, seen) in [("1g", 1024), ("8g", 2048), ("0", 2048)] {
         assert_eq!(tenant.with("CUDA_DEVICE_MEMORY_LIMIT", limit).cuda().ok("total 0")[0], seen * MIB);
     }
@@ -56,15 +58,16 @@ fn they_only_tighten_a_policy_and_each_that_is_ignored_says_so_once() {
 
 #[test]
 fn the_sm_limit_is_a_ceiling_unless_the_policy_is_named_default() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("--cards 16Gi,16Gi");
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("--cards 16Gi,16Gi");
     let mut probes = [("0", "force"), ("1", "default")].map(|(card, policy)| {
-        let tenant = bare(&rig, card).with("CUDA_DEVICE_SM_LIMIT", "30").with("CUDA_VISIBLE_DEVICES", card);
+        let tenant =
+            bare(&machine, card).with("CUDA_DEVICE_SM_LIMIT", "30").with("CUDA_VISIBLE_DEVICES", card);
         tenant.with("GPU_CORE_UTILIZATION_POLICY", policy).cuda()
     });
     probes.iter_mut().for_each(|probe| _ = probe.ok("spin-kernel 5000 0"));
     let [ceiling, floor] = [0, 1].map(|card| (card, probes[card].pid()));
     eventually("each has its share", || {
-        (rig.busy_percent(ceiling) - 30.0).abs() < 6.0 && rig.busy_percent(floor) > 70.0
+        (machine.busy_percent(ceiling) - 30.0).abs() < 6.0 && machine.busy_percent(floor) > 70.0
     });
 }

@@ -11,17 +11,18 @@ fn text(path: &Path) -> &str {
 }
 
 /// Every look-up gives what it gives without the shim, whichever library is loaded however.
-fn assert_look_ups_are_unchanged(rig: &Rig, preloads: &[PathBuf]) {
+fn assert_look_ups_are_unchanged(machine: &TestMachine, preloads: &[PathBuf]) {
     let library = |name, flags: &[&str]| {
         compile("lookups.c", name, &[&["-shared", "-fPIC", "-Wl,--no-as-needed"], flags].concat())
     };
-    let (lookalike, driver) = (library("lookalike.so", &["-DDRIVER"]), rig.libraries().join("libcuda.so.1"));
+    let (lookalike, driver) =
+        (library("lookalike.so", &["-DDRIVER"]), machine.libraries().join("libcuda.so.1"));
     let plugins = [
         library("plugin.so", &["-DPLUGIN"]),
         library("plugin-lookalike.so", &["-DPLUGIN", text(&lookalike)]),
         library("plugin-driver.so", &["-DPLUGIN", text(&driver)]),
     ];
-    let tenant = rig.tenant("--memory 1Gi");
+    let tenant = machine.tenant("--memory 1Gi");
     for (plugin, scope) in plugins.iter().flat_map(|plugin| [(plugin, "local"), (plugin, "global")]) {
         let run = |preloads: &[PathBuf]| {
             let mut command = tenant.command(compile("lookups.c", "lookups", &[]));
@@ -39,37 +40,38 @@ fn assert_look_ups_are_unchanged(rig: &Rig, preloads: &[PathBuf]) {
 
 #[test]
 fn dlsym_keeps_its_meaning_for_the_names_that_the_shim_exports() {
-    assert_look_ups_are_unchanged(&Rig::new(""), &[]);
+    assert_look_ups_are_unchanged(&TestMachine::new(""), &[]);
 }
 
 #[test]
 #[ignore = "needs jemalloc from scripts/install-test-tools"]
 fn the_shim_works_on_either_side_of_jemalloc() {
-    let (rig, jemalloc) = (Rig::new(""), tool("debian/usr/lib/x86_64-linux-gnu/libjemalloc.so.2"));
-    assert_look_ups_are_unchanged(&rig, std::slice::from_ref(&jemalloc));
-    let tenant = rig.tenant("--memory 1Gi --cores 30");
+    let (machine, jemalloc) =
+        (TestMachine::new(""), tool("debian/usr/lib/x86_64-linux-gnu/libjemalloc.so.2"));
+    assert_look_ups_are_unchanged(&machine, std::slice::from_ref(&jemalloc));
+    let tenant = machine.tenant("--memory 1Gi --cores 30");
     let (shim, jemalloc) = (tenant.variable("LD_PRELOAD"), text(&jemalloc));
     for preloads in [format!("{shim}:{jemalloc}"), format!("{jemalloc}:{shim}")] {
         let mut probe = tenant.with("LD_PRELOAD", &preloads).cuda();
         for command in ["timed 1000 2", "fork 0", "fill"] {
             probe.ok(command);
         }
-        assert_eq!((rig.process(&probe).memory_bytes, probe.stderr().lines().count()), (1024 * MIB, 1));
+        assert_eq!((machine.process(&probe).memory_bytes, probe.stderr().lines().count()), (1024 * MIB, 1));
     }
 }
 
 #[test]
 fn helpers_that_find_the_driver_inside_pthread_once_all_reach_their_barrier() {
-    let rig = Rig::new("--cards 16Gi,16Gi,16Gi,16Gi");
+    let machine = TestMachine::new("--cards 16Gi,16Gi,16Gi,16Gi");
     let (program, helper) =
         (compile("barrier.c", "barrier", &[]), compile("barrier.c", "barrier.so", &["-shared", "-fPIC"]));
     for (name, flags) in [("bare", ""), ("limited", "--memory 1Gi --cores 30")] {
-        let tenant = rig.tenant(flags);
+        let tenant = machine.tenant(flags);
         let children = ["0", "1", "2", "3"].map(|card| {
             let mut command = tenant.command(&program);
             command
                 .arg(card)
-                .arg(rig.scratch().join(name))
+                .arg(machine.scratch().join(name))
                 .arg(&helper)
                 .stdout(Stdio::piped())
                 .spawn()
@@ -83,14 +85,15 @@ fn helpers_that_find_the_driver_inside_pthread_once_all_reach_their_barrier() {
 
 #[test]
 fn installing_again_leaves_a_running_process_its_library() {
-    let rig = Rig::new("");
-    let (dir, library) = (rig.scratch().join("installed"), rig.scratch().join("installed/libaliquot.so"));
-    let install = || stdout_of(rig.aliquot("install").arg(&dir));
+    let machine = TestMachine::new("");
+    let (dir, library) =
+        (machine.scratch().join("installed"), machine.scratch().join("installed/libaliquot.so"));
+    let install = || stdout_of(machine.aliquot("install").arg(&dir));
     install();
     // Bytes after its end make it another build that still loads.
     let ours = std::fs::read(&library).unwrap();
     std::fs::write(&library, [&ours[..], b"older"].concat()).unwrap();
-    let tenant = rig.tenant("--memory 1Gi").with("LD_PRELOAD", text(&library));
+    let tenant = machine.tenant("--memory 1Gi").with("LD_PRELOAD", text(&library));
     let (mut old, old_file) = (tenant.cuda(), std::fs::File::open(&library).unwrap());
     old.send(&format!("churn {MIB}"));
 
@@ -104,55 +107,55 @@ fn installing_again_leaves_a_running_process_its_library() {
         (ours.len() + 5, new_inode)
     );
     assert_eq!(std::fs::read(&library).unwrap(), ours);
-    assert_eq!((new.take("linear", 500 * MIB), rig.card(0).processes.len()), (None, 2));
+    assert_eq!((new.allocate("linear", 500 * MIB), machine.card(0).processes.len()), (None, 2));
 }
 
 #[test]
 #[ignore = "needs glibc 2.17 and 2.31 from scripts/install-test-tools"]
 fn the_share_holds_under_old_glibcs() {
-    let _turn = wall_clock_turn();
-    let (rig, root) = (Rig::new("--host-pids"), tool("conda/x86_64-conda-linux-gnu/sysroot"));
+    let _lock = lock_timed_tests();
+    let (machine, root) = (TestMachine::new("--host-pids"), tool("conda/x86_64-conda-linux-gnu/sysroot"));
     let [sysroot, start_files] = ["--sysroot=@", "-B@/usr/lib64"].map(|flag| flag.replace('@', text(&root)));
     let program = compile("probe.c", "probe-2.17", &["-fPIC", &sysroot, &start_files]);
 
     let probes =
         [root.join("lib64/ld-2.17.so"), tool("glibc-2.31/lib/x86_64-linux-gnu/ld-2.31.so")].map(|loader| {
-            let libraries = std::env::join_paths([loader.parent().unwrap(), &rig.libraries()]).unwrap();
-            let mut command = rig.tenant("--memory 1Gi --cores 30").command(&loader);
+            let libraries = std::env::join_paths([loader.parent().unwrap(), &machine.libraries()]).unwrap();
+            let mut command = machine.tenant("--memory 1Gi --cores 30").command(&loader);
             let mut probe =
                 Probe::start(command.arg("--library-path").arg(libraries).arg(&program)).with_context();
             probe.ok("spin-kernel 2000 5");
             probe.ok("fill");
-            assert_eq!(rig.process(&probe).memory_bytes, 1024 * MIB, "{loader:?}");
+            assert_eq!(machine.process(&probe).memory_bytes, 1024 * MIB, "{loader:?}");
             probe
         });
-    assert_shares(&rig, &probes.each_ref().map(|probe| ("an old glibc", vec![probe.pid()], 30.0)));
+    assert_shares(&machine, &probes.each_ref().map(|probe| ("an old glibc", vec![probe.pid()], 30.0)));
 }
 
 #[test]
 #[ignore = "needs musl from scripts/install-test-tools"]
 fn a_musl_program_starts_as_before() {
-    let (rig, musl) = (Rig::new(""), tool("debian/usr/lib/x86_64-linux-musl"));
+    let (machine, musl) = (TestMachine::new(""), tool("debian/usr/lib/x86_64-linux-musl"));
     let c_library = tool("debian/lib/x86_64-linux-musl/libc.so");
     let (headers, loader) =
         (tool("debian/usr/include/x86_64-linux-musl"), format!("-Wl,-I{}", text(&c_library)));
     let flags = ["-nostdinc", "-I", text(&headers), "-nostdlib", "-L", text(&musl), &loader];
     let program = compile(
-        "bystander.c",
-        "bystander-musl",
+        "no_cuda.c",
+        "no-cuda-musl",
         &[&flags[..], &[text(&musl.join("Scrt1.o")), text(&c_library)]].concat(),
     );
 
-    let limited = rig.aliquot("run --memory 1Gi --").arg(&program).output().unwrap();
+    let limited = machine.aliquot("run --memory 1Gi --").arg(&program).output().unwrap();
     assert!(limited.stdout.starts_with(b"layers 0\n"), "{limited:?}");
     assert_eq!(limited, Command::new(&program).output().unwrap());
 }
 
 #[test]
 fn a_static_program_runs_and_its_user_is_told_that_the_share_cannot_apply() {
-    let rig = Rig::new("");
-    let program = compile("bystander.c", "bystander-static", &["-static", "-w"]);
-    let script = rig.scratch().join("script");
+    let machine = TestMachine::new("");
+    let program = compile("no_cuda.c", "no-cuda-static", &["-static", "-w"]);
+    let script = machine.scratch().join("script");
     stdout_of(
         Command::new("sh").args(["-c", "echo \"#! $0 -x\" >$1; chmod +x $1"]).args([&program, &script]),
     );
@@ -160,7 +163,7 @@ fn a_static_program_runs_and_its_user_is_told_that_the_share_cannot_apply() {
         format!("aliquot: {} is statically linked, so the share cannot apply to it\n", text(&program));
 
     for (command, expected) in [(text(&program), &*warning), (text(&script), &warning), ("true", "")] {
-        let output = rig.aliquot("run --memory 1Gi --").arg(command).output().unwrap();
+        let output = machine.aliquot("run --memory 1Gi --").arg(command).output().unwrap();
         assert_eq!((output.status.code(), &*String::from_utf8_lossy(&output.stderr)), (Some(0), expected));
     }
 }

@@ -16,8 +16,8 @@ fn nvidia_smi(tenant: &Tenant, arguments: &str) -> String {
 #[test]
 #[ignore = "needs nvidia-smi from scripts/install-test-tools"]
 fn nvidia_smi_shows_the_whole_card_outside_and_the_share_inside() {
-    let rig = Rig::new("--host-pids --cards 16Gi,80Gi");
-    let (outside, inside) = (rig.tenant(""), rig.tenant("--memory 25%"));
+    let machine = TestMachine::new("--host-pids --cards 16Gi,80Gi");
+    let (outside, inside) = (machine.tenant(""), machine.tenant("--memory 25%"));
     let (_neighbour, mut probe) = (outside.cuda(), inside.cuda());
     probe.ok(&format!("alloc {}", 100 * MIB));
 
@@ -46,10 +46,10 @@ fn nvidia_smi_shows_the_whole_card_outside_and_the_share_inside() {
 #[test]
 #[ignore = "needs cuda-bindings and nvidia-ml-py from scripts/install-test-tools"]
 fn nvidias_python_packages_work_with_and_without_the_shim() {
-    let rig = Rig::new("--host-pids");
+    let machine = TestMachine::new("--host-pids");
     let found = |flags| -> Value {
         let script = repository().join("ld-preload-tests/programs/clients.py");
-        serde_json::from_str(&stdout_of(rig.tenant(flags).command(tool("python/bin/python")).arg(script)))
+        serde_json::from_str(&stdout_of(machine.tenant(flags).command(tool("python/bin/python")).arg(script)))
             .unwrap()
     };
     let expected = |three_gib, totals: [u64; 2], used, own| {
@@ -68,10 +68,11 @@ fn nvidias_python_packages_work_with_and_without_the_shim() {
 #[test]
 #[ignore = "needs numba-cuda and pycuda from scripts/install-test-tools"]
 fn numba_and_pycuda_see_the_share_and_survive_a_refusal() {
-    let rig = Rig::new("--host-pids");
+    let machine = TestMachine::new("--host-pids");
     // pycuda binds every function when it loads, so those that the simulator lacks are made up.
-    let unsupported = rig.scratch().join("unsupported.so");
-    let (real, simulated) = (tool("conda/cuda-compat/libcuda.so.1"), rig.libraries().join("libcuda.so.1"));
+    let unsupported = machine.scratch().join("unsupported.so");
+    let (real, simulated) =
+        (tool("conda/cuda-compat/libcuda.so.1"), machine.libraries().join("libcuda.so.1"));
     let missing = &exports(&real) - &exports(&simulated);
     let source = String::from_iter(missing.iter().map(|name| format!("int {name}() {{ return 801; }}\n")));
     std::fs::write(unsupported.with_extension("c"), source).unwrap();
@@ -83,7 +84,7 @@ fn numba_and_pycuda_see_the_share_and_survive_a_refusal() {
         let found = |flags| -> Value {
             let script = repository().join("ld-preload-tests/programs/kernels.py");
             serde_json::from_str(&stdout_of(
-                rig.tenant(flags).command(tool(python)).arg(script).arg(package).arg(&unsupported),
+                machine.tenant(flags).command(tool(python)).arg(script).arg(package).arg(&unsupported),
             ))
             .unwrap()
         };
@@ -99,9 +100,9 @@ fn numba_and_pycuda_see_the_share_and_survive_a_refusal() {
 #[test]
 #[ignore = "needs nvitop and gpustat from scripts/install-test-tools"]
 fn nvitop_and_gpustat_show_the_share_and_only_its_processes() {
-    let rig = Rig::new("--host-pids");
-    let inside = rig.tenant("--memory 4Gi");
-    let (_neighbour, mut probe) = (rig.tenant("").cuda(), inside.cuda());
+    let machine = TestMachine::new("--host-pids");
+    let inside = machine.tenant("--memory 4Gi");
+    let (_neighbour, mut probe) = (machine.tenant("").cuda(), inside.cuda());
     probe.ok(&format!("alloc {}", 100 * MIB));
 
     let stat: Value =
@@ -132,13 +133,16 @@ fn exports(library: &Path) -> BTreeSet<String> {
 }
 
 /// Every answer of `cuGetProcAddress` for the base names of `library`'s exports, and the file that it points into.
-fn sweep(rig: &Rig, tenant: &Tenant, library: &Path) -> Vec<(String, String)> {
+fn sweep(machine: &TestMachine, tenant: &Tenant, library: &Path) -> Vec<(String, String)> {
     let names: BTreeSet<_> =
         exports(library).iter().map(|name| format!("{}\n", name.split('_').next().unwrap())).collect();
-    let list = rig.scratch().join("names");
+    let list = machine.scratch().join("names");
     std::fs::write(&list, String::from_iter(names) + "cuMemAlloc_v2\ncuNothing\n").unwrap();
-    let answers =
-        stdout_of(tenant.command(compile("sweep.c", "sweep", &[])).stdin(std::fs::File::open(list).unwrap()));
+    let answers = stdout_of(
+        tenant
+            .command(compile("proc_addresses.c", "proc-addresses", &[]))
+            .stdin(std::fs::File::open(list).unwrap()),
+    );
     answers
         .lines()
         .map(|line| line.rsplit_once(' ').map(|(answer, file)| (answer.into(), file.into())).unwrap())
@@ -152,10 +156,12 @@ fn on_real_driver(tenant: Tenant) -> Tenant {
 #[test]
 #[ignore = "needs NVIDIA's libcuda from scripts/install-test-tools"]
 fn the_simulator_answers_look_ups_as_the_real_driver_does() {
-    let rig = Rig::new("");
-    let simulated = rig.libraries().join("libcuda.so.1");
-    let (ours, real) =
-        (sweep(&rig, &rig.tenant(""), &simulated), sweep(&rig, &on_real_driver(rig.tenant("")), &simulated));
+    let machine = TestMachine::new("");
+    let simulated = machine.libraries().join("libcuda.so.1");
+    let (ours, real) = (
+        sweep(&machine, &machine.tenant(""), &simulated),
+        sweep(&machine, &on_real_driver(machine.tenant("")), &simulated),
+    );
 
     let differences: Vec<_> = ours.iter().zip(&real).filter(|(ours, real)| ours != real).collect();
     assert!(ours.len() > 20_000 && ours.len() == real.len());
@@ -170,15 +176,15 @@ fn the_simulator_answers_look_ups_as_the_real_driver_does() {
 #[test]
 #[ignore = "needs NVIDIA's libcuda from scripts/install-test-tools"]
 fn on_the_real_driver_each_look_up_gives_its_answer_or_the_hook_for_that_very_function() {
-    let rig = Rig::new("");
-    let tenant = on_real_driver(rig.tenant("--memory 1Gi"));
+    let machine = TestMachine::new("");
+    let tenant = on_real_driver(machine.tenant("--memory 1Gi"));
     let (driver, hooks) =
         (tool("conda/cuda-compat/libcuda.so.1"), exports(Path::new(tenant.variable("LD_PRELOAD"))));
     let hooked_names: BTreeSet<_> = hooks.iter().map(|name| name.split('_').next().unwrap()).collect();
     assert!(hooks.is_subset(&exports(&driver)));
 
     let (bare, shimmed) =
-        (sweep(&rig, &on_real_driver(rig.tenant("")), &driver), sweep(&rig, &tenant, &driver));
+        (sweep(&machine, &on_real_driver(machine.tenant("")), &driver), sweep(&machine, &tenant, &driver));
     assert!(bare.len() > 100_000 && bare.len() == shimmed.len());
     for ((answer, file), shimmed) in bare.into_iter().zip(shimmed) {
         let is_hooked = file != "-" && hooked_names.contains(answer.split(' ').next().unwrap());
@@ -209,7 +215,7 @@ fn unaccounted<'a>(
 #[test]
 #[ignore = "needs NVIDIA's libcuda from scripts/install-test-tools"]
 fn every_allocating_or_launching_export_is_hooked_or_listed_as_harmless() {
-    let hooks = exports(Path::new(Rig::new("").tenant("--memory 1Gi").variable("LD_PRELOAD")));
+    let hooks = exports(Path::new(TestMachine::new("").tenant("--memory 1Gi").variable("LD_PRELOAD")));
     let list = std::fs::read_to_string(repository().join("shim/harmless.txt")).unwrap();
     let harmless =
         Vec::from_iter(list.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace));

@@ -5,12 +5,12 @@ use ld_preload_tests::*;
 #[test]
 fn a_prefetch_that_does_not_fit_is_left_out() {
     for (flags, version) in [("--hmm", 1), ("--hmm", 2), ("--hmm --managed-unlisted", 2)] {
-        let rig = Rig::new(flags);
-        let mut probe = rig.tenant("--memory 1Gi").cuda();
+        let machine = TestMachine::new(flags);
+        let mut probe = machine.tenant("--memory 1Gi").cuda();
         for mib in [2048, 500, 2048] {
             probe.ok(&format!("prefetch {} {version}", mib * MIB));
         }
-        assert_eq!(rig.card(0).peak_used_bytes, 800 * MIB, "{flags}");
+        assert_eq!(machine.card(0).peak_used_bytes, 800 * MIB, "{flags}");
         assert_eq!(probe.stderr().matches("pageable memory").count(), 1, "{}", probe.stderr());
     }
 }
@@ -18,8 +18,8 @@ fn a_prefetch_that_does_not_fit_is_left_out() {
 #[test]
 fn other_prefetches_get_the_drivers_answer_and_no_warning() {
     for flags in ["", "--hmm"] {
-        let rig = Rig::new(flags);
-        let mut probe = rig.tenant("--memory 1Gi").cuda();
+        let machine = TestMachine::new(flags);
+        let mut probe = machine.tenant("--memory 1Gi").cuda();
         let [managed, ..] = probe.ok(&format!("alloc-managed {}", 700 * MIB));
         probe.ok(&format!("prefetch {} 2 {managed}", 700 * MIB));
         probe.ok(if flags.is_empty() { "place 1 0" } else { "place 2 0" });
@@ -30,15 +30,15 @@ fn other_prefetches_get_the_drivers_answer_and_no_warning() {
 
 #[test]
 fn what_a_kernel_draws_to_the_card_is_charged_where_nvml_shows_it() {
-    let rig = Rig::new("--hmm");
-    let tenant = rig.tenant("--memory 1Gi");
+    let machine = TestMachine::new("--hmm");
+    let tenant = machine.tenant("--memory 1Gi");
     let mut probe = tenant.cuda();
     for mib in [2, 1000] {
         probe.ok(&format!("touch {}", mib * MIB));
     }
     eventually("it is charged", || {
         probe.ok("wait");
-        tenant.booked(0) == 1304 * MIB
+        tenant.charged_bytes(0) == 1304 * MIB
     });
     eventually("it is reported", || probe.stderr().contains("past the share"));
     assert_eq!(probe.status("alloc 1"), OUT_OF_MEMORY);

@@ -19,21 +19,23 @@ fn publish(dir: &Path, fields: &str) {
     let _ = symlink("..data/policy.json", dir.join("policy.json"));
 }
 
-fn tenant_with(rig: &Rig, fields: &str) -> Tenant {
-    publish(rig.scratch(), fields);
-    rig.tenant("--memory 1Gi").with("ALIQUOT_POLICY", rig.scratch().join("policy.json").to_str().unwrap())
+fn tenant_with(machine: &TestMachine, fields: &str) -> Tenant {
+    publish(machine.scratch(), fields);
+    machine
+        .tenant("--memory 1Gi")
+        .with("ALIQUOT_POLICY", machine.scratch().join("policy.json").to_str().unwrap())
 }
 
 #[track_caller]
-fn resize(rig: &Rig, probe: &mut Probe, fields: &str, total_mib: u64) {
-    publish(rig.scratch(), fields);
+fn resize(machine: &TestMachine, probe: &mut Probe, fields: &str, total_mib: u64) {
+    publish(machine.scratch(), fields);
     eventually("the process has the new cap", || probe.ok("total 0")[0] == total_mib * MIB);
 }
 
 #[test]
 fn following_a_policy_neither_opens_it_nor_keeps_a_process_alive() {
-    let rig = Rig::new("");
-    let mut probe = tenant_with(&rig, r#","memory":"2Gi""#).cuda();
+    let machine = TestMachine::new("");
+    let mut probe = tenant_with(&machine, r#","memory":"2Gi""#).cuda();
     let reads = || fs::read_to_string(format!("/proc/{}/io", probe.pid())).unwrap();
     let before = reads();
     sleep(Duration::from_millis(1200));
@@ -47,66 +49,68 @@ fn following_a_policy_neither_opens_it_nor_keeps_a_process_alive() {
 
 #[test]
 fn listed_cards_have_their_own_caps_and_the_rest_are_denied() {
-    let rig = Rig::new("--cards 16Gi,16Gi,16Gi");
+    let machine = TestMachine::new("--cards 16Gi,16Gi,16Gi");
     let [first, second] = [0, 1].map(|card| CardIdentity(card).uuid_text());
     let tenant =
-        tenant_with(&rig, &format!(r#","memory":"25%","cards":{{"{first}":"1Gi","{second}":"8Gi"}}"#));
+        tenant_with(&machine, &format!(r#","memory":"25%","cards":{{"{first}":"1Gi","{second}":"8Gi"}}"#));
     let mut probe = tenant.cuda();
     for command in ["fill", "context 1", "fill", "place 1 2"] {
         probe.ok(command);
     }
-    for command in ["context 2", "primary-context 2", "take-block 1", "take-pool 1", "take-green 1"] {
+    for command in
+        ["context 2", "primary-context 2", "allocate-block 1", "allocate-pool 1", "allocate-green 1"]
+    {
         assert_eq!(probe.status(command), NOT_PERMITTED, "{command}");
     }
-    assert_eq!([0, 1, 2].map(|card| rig.card(card).peak_used_bytes / MIB), [1024, 4096, 0]);
+    assert_eq!([0, 1, 2].map(|card| machine.card(card).peak_used_bytes / MIB), [1024, 4096, 0]);
     assert_eq!([0, 1, 2].map(|card| probe.ok(&format!("nvml-memory {card}"))[0] / MIB), [1024, 4096, 0]);
     assert!(probe.stderr().contains("device 2 is not among the cards"), "{}", probe.stderr());
 }
 
 #[test]
 fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
-    let rig = Rig::new("");
-    let tenant = tenant_with(&rig, r#","cores":"100""#);
+    let machine = TestMachine::new("");
+    let tenant = tenant_with(&machine, r#","cores":"100""#);
     let (mut probe, mut onlooker) = (tenant.cuda(), tenant.probe(Route::DLSYM));
-    let held = probe.take("linear", 1500 * MIB);
+    let held = probe.allocate("linear", 1500 * MIB);
     probe.ok("timed 100 1");
     let graph = probe.ok("replay 0")[0];
     assert_eq!(onlooker.ok("nvml-memory")[0], 16384 * MIB);
 
-    resize(&rig, &mut probe, r#","memory":"1Gi""#, 1024);
+    resize(&machine, &mut probe, r#","memory":"1Gi""#, 1024);
 
-    assert_eq!((probe.take("linear", 2 * MIB), probe.ok("info")[1]), (None, 0));
+    assert_eq!((probe.allocate("linear", 2 * MIB), probe.ok("info")[1]), (None, 0));
     eventually("NVML has the new cap", || onlooker.ok("nvml-memory")[..2] == [1024 * MIB, 0]);
     probe.ok("timed 100 1");
     probe.ok(&format!("replay {graph}"));
-    probe.give(held);
+    probe.free(held);
     for (fields, cap) in [(r#","memory":"1Gi""#, 1024), (r#","memory":"10Gi""#, 10240)] {
-        resize(&rig, &mut probe, fields, cap);
+        resize(&machine, &mut probe, fields, cap);
         probe.ok("fill");
-        assert_eq!(rig.process(&probe).memory_bytes, cap * MIB);
+        assert_eq!(machine.process(&probe).memory_bytes, cap * MIB);
     }
 }
 
 #[test]
 fn a_policy_that_is_spoiled_or_deleted_keeps_the_last_limits() {
-    let rig = Rig::new("");
-    let mut probe = tenant_with(&rig, r#","memory":"1Gi""#).cuda();
-    publish(rig.scratch(), r#","memory":"lots""#);
+    let machine = TestMachine::new("");
+    let mut probe = tenant_with(&machine, r#","memory":"1Gi""#).cuda();
+    publish(machine.scratch(), r#","memory":"lots""#);
     eventually("it complains", || probe.stderr().contains("the share stays as it was"));
     assert_eq!(probe.ok("total 0")[0], 1024 * MIB);
 
-    resize(&rig, &mut probe, r#","memory":"2Gi""#, 2048);
-    fs::remove_file(rig.scratch().join("policy.json")).unwrap();
+    resize(&machine, &mut probe, r#","memory":"2Gi""#, 2048);
+    fs::remove_file(machine.scratch().join("policy.json")).unwrap();
     eventually("it complains again", || probe.stderr().contains("No such file"));
     probe.ok("fill");
-    assert_eq!(rig.process(&probe).memory_bytes, 2048 * MIB);
+    assert_eq!(machine.process(&probe).memory_bytes, 2048 * MIB);
 }
 
 #[test]
 fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("");
-    let mut probe = tenant_with(&rig, r#","memory":"1Gi""#).cuda();
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("");
+    let mut probe = tenant_with(&machine, r#","memory":"1Gi""#).cuda();
     // Each stream has a lease of its own, and all of them must end.
     probe.ok("spin-four-streams 4000 1");
     for (fields, expected) in [
@@ -115,9 +119,9 @@ fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
         (r#","cores":"50""#, 44.0..56.0),
         ("", 80.0..101.0),
     ] {
-        publish(rig.scratch(), fields);
+        publish(machine.scratch(), fields);
         eventually(&format!("it has {expected:?}"), || {
-            expected.contains(&rig.busy_percent((0, probe.pid())))
+            expected.contains(&machine.busy_percent((0, probe.pid())))
         });
     }
 }
@@ -125,16 +129,16 @@ fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
 #[test]
 #[ignore = "needs root, for namespaces"]
 fn a_container_with_the_boards_folder_posts_its_notice_there() {
-    let rig = Rig::new("");
-    let (policy, board) = (rig.scratch().join("policy"), rig.scratch().join("card-wide"));
+    let machine = TestMachine::new("");
+    let (policy, board) = (machine.scratch().join("policy"), machine.scratch().join("card-wide"));
     publish(&policy, r#","cores":"30","burst":true"#);
     fs::create_dir(&board).unwrap();
-    let tenant = rig.tenant("--memory 1Gi").with("ALIQUOT_POLICY", "").with("ALIQUOT_BOARD", "");
+    let tenant = machine.tenant("--memory 1Gi").with("ALIQUOT_POLICY", "").with("ALIQUOT_BOARD", "");
     let mounts = [(&policy, "/etc/aliquot"), (&board, "/dev/aliquot-board")];
     let mounts = mounts.map(|(host, inside)| [host.to_str().unwrap().to_owned(), inside.to_owned()]);
 
     let start = |mounts| {
-        Probe::start(&mut rig.contained(&tenant, mounts, &probe_program(Route::DLSYM))).with_context()
+        Probe::start(&mut machine.in_container(&tenant, mounts, &probe_program(Route::DLSYM))).with_context()
     };
     let (mut with, mut without) = (start(&mounts), start(&mounts[..1]));
 

@@ -4,60 +4,64 @@ use std::process::{Command, Stdio};
 
 use ld_preload_tests::*;
 
-fn set(rig: &Rig, words: &str) -> Command {
-    rig.aliquot(&format!("set {words}"))
+fn set(machine: &TestMachine, words: &str) -> Command {
+    machine.aliquot(&format!("set {words}"))
 }
 
 #[test]
 fn a_raise_reaches_the_same_process_if_the_card_has_room_and_a_cut_leaves_nothing_free() {
-    let rig = Rig::new("");
-    let mut client = rig.run("--name client --memory 2Gi").with_context();
-    let _twin = rig.run("--name twin --memory 2Gi").with_context();
-    client.take("linear", 1236 * MIB).unwrap();
-    let mut stranger = rig.tenant("").cuda();
-    let taken = stranger.take("linear", 5000 * MIB);
+    let machine = TestMachine::new("");
+    let mut client = machine.run("--name client --memory 2Gi").with_context();
+    let _twin = machine.run("--name twin --memory 2Gi").with_context();
+    client.allocate("linear", 1236 * MIB).unwrap();
+    let mut stranger = machine.tenant("").cuda();
+    let taken = stranger.allocate("linear", 5000 * MIB);
 
     // Neither the twin's whole share nor what a process with no limit holds can be had.
-    assert_refused(&mut set(&rig, "client --memory 10Gi"), "all but 8908Mi");
-    stranger.give(taken);
+    assert_refused(&mut set(&machine, "client --memory 10Gi"), "all but 8908Mi");
+    stranger.free(taken);
     assert_eq!(
-        stdout_of(&mut set(&rig, "client --memory 10Gi")),
+        stdout_of(&mut set(&machine, "client --memory 10Gi")),
         "client now has memory 10Gi, no cores limit\n"
     );
-    eventually("the raise arrives", || client.take("linear", 8000 * MIB).is_some());
-    assert_refused(&mut set(&rig, "twin --memory 50%"), "all but 5716Mi");
+    eventually("the raise arrives", || client.allocate("linear", 8000 * MIB).is_some());
+    assert_refused(&mut set(&machine, "twin --memory 50%"), "all but 5716Mi");
 
-    stdout_of(&mut set(&rig, "client --memory 1Gi"));
+    stdout_of(&mut set(&machine, "client --memory 1Gi"));
     eventually("the cut arrives", || client.ok("info") == [1024 * MIB, 0, 0]);
-    assert_eq!((client.take("linear", MIB), rig.process(&client).memory_bytes), (None, 9536 * MIB));
+    assert_eq!((client.allocate("linear", MIB), machine.process(&client).memory_bytes), (None, 9536 * MIB));
 }
 
 #[test]
 fn cores_are_booked_on_the_cards_that_a_run_uses_and_racing_raises_cannot_both_win() {
-    let rig = Rig::new("--cards 16Gi,16Gi");
-    let mut runs = ["a", "b", "elsewhere"].map(|name| rig.run(&format!("--name {name} --cores 30")));
+    let machine = TestMachine::new("--cards 16Gi,16Gi");
+    let mut runs = ["a", "b", "elsewhere"].map(|name| machine.run(&format!("--name {name} --cores 30")));
     runs.iter_mut().for_each(|run| _ = run.ok("pid"));
-    assert_refused(&mut set(&rig, "a --cores 70"), "all but 40%");
+    assert_refused(&mut set(&machine, "a --cores 70"), "all but 40%");
     for (run, card) in runs.iter_mut().zip([0, 0, 1]) {
         run.ok("init");
         run.ok(&format!("context {card}"));
     }
     let racers = ["a", "b"].map(|name| {
-        set(&rig, &format!("{name} --cores 70")).stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap()
+        set(&machine, &format!("{name} --cores 70"))
+            .stderr(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap()
     });
     assert_eq!(racers.map(|mut racer| racer.wait().unwrap().success()).iter().filter(|&&won| won).count(), 1);
-    assert!(stdout_of(&mut set(&rig, "elsewhere --cores 100")).contains("cores 100%"));
+    assert!(stdout_of(&mut set(&machine, "elsewhere --cores 100")).contains("cores 100%"));
     assert!(
-        stdout_of(&mut set(&rig, "elsewhere --cores none --memory 1Gi"))
+        stdout_of(&mut set(&machine, "elsewhere --cores none --memory 1Gi"))
             .contains("memory 1Gi, no cores limit")
     );
 }
 
 #[test]
 fn a_tenant_can_cut_its_share_and_cannot_raise_it_even_with_its_variables_gone() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let inside = |words: &str| {
-        let mut command = rig.aliquot("run --name me --memory 2Gi --cores 30 -- sh -c");
+        let mut command = machine.aliquot("run --name me --memory 2Gi --cores 30 -- sh -c");
         command
             .arg(format!("env -u ALIQUOT_POLICY -u LD_PRELOAD \"$0\" set me {words} || exit"))
             .arg(release_binary("aliquot"));
@@ -71,8 +75,8 @@ fn a_tenant_can_cut_its_share_and_cannot_raise_it_even_with_its_variables_gone()
 
 #[test]
 fn a_name_belongs_to_one_living_run_and_mistakes_are_named() {
-    let rig = Rig::new("");
-    let (mut named, mut unnamed) = (rig.run("--name job --cores 30"), rig.run("--cores 30"));
+    let machine = TestMachine::new("");
+    let (mut named, mut unnamed) = (machine.run("--name job --cores 30"), machine.run("--cores 30"));
     let pid = [&mut named, &mut unnamed].map(|run| run.ok("pid")[0])[1];
     for (words, cause) in [
         ("run --name job --cores 30 -- true", "job is still going"),
@@ -82,9 +86,9 @@ fn a_name_belongs_to_one_living_run_and_mistakes_are_named() {
         ("set job", "--memory"),
         ("set job --memory 4096", "\"4096Mi\""),
     ] {
-        assert_refused(&mut rig.aliquot(words), cause);
+        assert_refused(&mut machine.aliquot(words), cause);
     }
     drop(named);
-    assert_refused(&mut set(&rig, "job --cores 20"), "no run of yours");
-    stdout_of(&mut rig.aliquot("run --name job --cores 30 -- true"));
+    assert_refused(&mut set(&machine, "job --cores 20"), "no run of yours");
+    stdout_of(&mut machine.aliquot("run --name job --cores 30 -- true"));
 }

@@ -10,21 +10,21 @@ use serde_json::Value;
 const VARIABLE: &str = "ALIQUOT_TRACE";
 
 /// An empty folder for a program to run in.
-fn folder(rig: &Rig) -> PathBuf {
-    let folder = rig.scratch().join("folder");
+fn folder(machine: &TestMachine) -> PathBuf {
+    let folder = machine.scratch().join("folder");
     fs::create_dir_all(&folder).unwrap();
     folder
 }
 
-fn aliquot(rig: &Rig, words: &str) -> Command {
-    let mut command = rig.aliquot(words);
-    command.current_dir(folder(rig)).env_remove(VARIABLE);
+fn aliquot(machine: &TestMachine, words: &str) -> Command {
+    let mut command = machine.aliquot(words);
+    command.current_dir(folder(machine)).env_remove(VARIABLE);
     command
 }
 
 /// A program that would use all of the card, held to 30% of it.
-fn limited_load(rig: &Rig, seconds: f64) -> Command {
-    let mut command = aliquot(rig, "run --cores 30 --");
+fn limited_load(machine: &TestMachine, seconds: f64) -> Command {
+    let mut command = aliquot(machine, "run --cores 30 --");
     command.arg(release_binary("aliquot")).args(["load", "matmul", "--json", "--seconds"]);
     command.arg(seconds.to_string());
     command
@@ -37,12 +37,14 @@ fn processes(command: &mut Command) -> Vec<Value> {
 
 #[test]
 fn the_summary_of_a_trace_agrees_with_the_cards_own_books() {
-    let (rig, _turn) = (Rig::new(""), wall_clock_turn());
-    stdout_of(limited_load(&rig, 4.0).env(VARIABLE, "job.trace"));
+    let (machine, _lock) = (TestMachine::new(""), lock_timed_tests());
+    stdout_of(limited_load(&machine, 4.0).env(VARIABLE, "job.trace"));
 
-    let [process] = &processes(&mut aliquot(&rig, "trace job.trace --json"))[..] else { panic!("not one") };
+    let [process] = &processes(&mut aliquot(&machine, "trace job.trace --json"))[..] else {
+        panic!("not one")
+    };
     let figure = |path| process.pointer(path).and_then(Value::as_f64).expect(path);
-    let (charged, busy) = (figure("/charged_percent"), rig.card(0).busy_ns as f64 / 1e9);
+    let (charged, busy) = (figure("/charged_percent"), machine.card(0).busy_ns as f64 / 1e9);
     assert_eq!(figure("/limits/0/cores"), 30.0);
     assert!((24.0..36.0).contains(&charged), "{process}");
     assert!((0.8..1.2).contains(&(charged / 100.0 * figure("/covered_seconds") / busy)), "{busy} {process}");
@@ -50,47 +52,47 @@ fn the_summary_of_a_trace_agrees_with_the_cards_own_books() {
     assert!(process["waits"][0]["reason"] == "tokens" && figure("/waits/0/percent") > 40.0, "{process}");
     assert!(figure("/timings/clean_percent") > 50.0, "{process}");
 
-    let input = File::open(folder(&rig).join("job.trace")).unwrap();
-    let text = stdout_of(aliquot(&rig, "trace - --plot job.svg").stdin(input));
+    let input = File::open(folder(&machine).join("job.trace")).unwrap();
+    let text = stdout_of(aliquot(&machine, "trace - --plot job.svg").stdin(input));
     assert!(text.contains(&format!("{charged:.1}% of the card, against 30.0% asked for")), "{text}");
-    let picture = fs::read_to_string(folder(&rig).join("job.svg")).unwrap();
+    let picture = fs::read_to_string(folder(&machine).join("job.svg")).unwrap();
     assert!(picture.contains(&format!("Process {} on GPU-", process["pid"])), "{picture}");
 }
 
 #[test]
 fn children_in_other_folders_share_a_trace_with_a_relative_name() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let script = r#"set -e; for step in 1 2; do "$0" load matmul --seconds 0.3; mkdir below; cd below; done"#;
-    let mut run = aliquot(&rig, "run --cores 30 -- sh -c");
+    let mut run = aliquot(&machine, "run --cores 30 -- sh -c");
     stdout_of(run.arg(script).arg(release_binary("aliquot")).env(VARIABLE, "job.trace"));
-    assert_eq!(processes(&mut aliquot(&rig, "trace job.trace --json")).len(), 2);
+    assert_eq!(processes(&mut aliquot(&machine, "trace job.trace --json")).len(), 2);
 }
 
 #[test]
 fn nothing_is_written_without_the_variable_or_with_an_empty_one() {
-    let rig = Rig::new("");
-    for command in [&mut limited_load(&rig, 0.3), limited_load(&rig, 0.3).env(VARIABLE, "")] {
+    let machine = TestMachine::new("");
+    for command in [&mut limited_load(&machine, 0.3), limited_load(&machine, 0.3).env(VARIABLE, "")] {
         let output = command.output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
     }
-    assert_eq!(fs::read_dir(folder(&rig)).unwrap().count(), 0);
-    let events = Command::new("grep").args(["-rl", r#""event":"snapshot""#]).arg(rig.scratch()).output();
+    assert_eq!(fs::read_dir(folder(&machine)).unwrap().count(), 0);
+    let events = Command::new("grep").args(["-rl", r#""event":"snapshot""#]).arg(machine.scratch()).output();
     assert_eq!(String::from_utf8_lossy(&events.unwrap().stdout), "");
 }
 
 #[test]
 fn a_tenant_with_only_a_memory_cap_writes_nothing_and_the_command_says_why() {
-    let rig = Rig::new("");
-    let mut run = aliquot(&rig, "run --memory 1Gi --");
+    let machine = TestMachine::new("");
+    let mut run = aliquot(&machine, "run --memory 1Gi --");
     run.arg(release_binary("aliquot")).args(["load", "matmul", "--seconds", "0.3"]);
     stdout_of(run.env(VARIABLE, "job.trace"));
-    assert_refused(&mut aliquot(&rig, "trace job.trace"), "a cores share or a priority");
+    assert_refused(&mut aliquot(&machine, "trace job.trace"), "a cores share or a priority");
 }
 
 #[test]
 fn an_unwritable_trace_gives_one_warning_and_the_program_keeps_its_share() {
-    let (rig, _turn) = (Rig::new(""), wall_clock_turn());
-    let output = limited_load(&rig, 2.0).env(VARIABLE, "missing/job.trace").output().unwrap();
+    let (machine, _lock) = (TestMachine::new(""), lock_timed_tests());
+    let output = limited_load(&machine, 2.0).env(VARIABLE, "missing/job.trace").output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let [stdout, stderr] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(stderr.lines().count() == 1 && stderr.contains("cannot write the trace"), "{stderr}");
@@ -100,9 +102,9 @@ fn an_unwritable_trace_gives_one_warning_and_the_program_keeps_its_share() {
 
 #[test]
 fn a_plot_never_overwrites_a_trace() {
-    let rig = Rig::new("");
-    stdout_of(limited_load(&rig, 0.3).env(VARIABLE, "job.svg"));
-    assert_refused(&mut aliquot(&rig, "trace --plot other.trace job.svg"), "must end in .svg");
-    assert_refused(&mut aliquot(&rig, "trace --plot ./job.svg job.svg"), "is one of the traces");
-    assert_eq!(processes(&mut aliquot(&rig, "trace job.svg --json")).len(), 1);
+    let machine = TestMachine::new("");
+    stdout_of(limited_load(&machine, 0.3).env(VARIABLE, "job.svg"));
+    assert_refused(&mut aliquot(&machine, "trace --plot other.trace job.svg"), "must end in .svg");
+    assert_refused(&mut aliquot(&machine, "trace --plot ./job.svg job.svg"), "is one of the traces");
+    assert_eq!(processes(&mut aliquot(&machine, "trace job.svg --json")).len(), 1);
 }

@@ -4,11 +4,11 @@ use ld_preload_tests::*;
 
 #[test]
 fn cuda_and_nvml_report_the_share_as_the_card() {
-    let rig = Rig::new("");
-    let mut neighbour = rig.tenant("").cuda();
+    let machine = TestMachine::new("");
+    let mut neighbour = machine.tenant("").cuda();
     neighbour.ok(&format!("alloc {}", 1000 * MIB));
     for route in Route::ALL {
-        let tenant = rig.tenant("--memory 25%");
+        let tenant = machine.tenant("--memory 25%");
         let mut probe = tenant.probe(route).with_context();
         probe.ok(&format!("alloc {}", 100 * MIB));
 
@@ -23,8 +23,8 @@ fn cuda_and_nvml_report_the_share_as_the_card() {
 
 #[test]
 fn free_memory_is_never_more_than_the_card_has() {
-    let rig = Rig::new("");
-    let (mut probe, mut neighbour) = (rig.tenant("--memory 8Gi").cuda(), rig.tenant("").cuda());
+    let machine = TestMachine::new("");
+    let (mut probe, mut neighbour) = (machine.tenant("--memory 8Gi").cuda(), machine.tenant("").cuda());
     neighbour.ok(&format!("alloc {}", 15_000 * MIB));
     let really_free = neighbour.ok("info")[1];
     assert_eq!((probe.ok("info")[1], probe.ok("nvml-memory")[1]), (really_free, really_free));
@@ -33,9 +33,10 @@ fn free_memory_is_never_more_than_the_card_has() {
 #[test]
 fn only_the_tenants_living_processes_are_listed_under_their_own_pids() {
     for flags in ["", "--host-pids"] {
-        let rig = Rig::new(flags);
-        let tenant = rig.tenant("--memory 2Gi");
-        let (_neighbour, dead, mut probe) = (rig.tenant("--memory 2Gi").cuda(), tenant.cuda(), tenant.cuda());
+        let machine = TestMachine::new(flags);
+        let tenant = machine.tenant("--memory 2Gi");
+        let (_neighbour, dead, mut probe) =
+            (machine.tenant("--memory 2Gi").cuda(), tenant.cuda(), tenant.cuda());
         probe.ok(&format!("alloc {}", 100 * MIB));
         drop(dead);
         for list in ["nvml-processes", "nvml-details", "nvml-accounting"] {
@@ -50,10 +51,11 @@ fn only_the_tenants_living_processes_are_listed_under_their_own_pids() {
 
 #[test]
 fn utilisation_leaves_the_neighbours_out() {
-    let _turn = wall_clock_turn();
+    let _lock = lock_timed_tests();
     // The probe asks from timestamp 0, whose average would take in the time before the work began.
-    let rig = Rig::new("--host-pids --latest-samples");
-    let (mut idle, mut neighbour) = (rig.tenant("--memory 2Gi").cuda(), rig.tenant("--memory 2Gi").cuda());
+    let machine = TestMachine::new("--host-pids --latest-samples");
+    let (mut idle, mut neighbour) =
+        (machine.tenant("--memory 2Gi").cuda(), machine.tenant("--memory 2Gi").cuda());
     neighbour.ok("spin-kernel 10000 0");
     std::thread::sleep(std::time::Duration::from_secs(1));
     assert_eq!((idle.ok("nvml-utilisation")[0], neighbour.ok("nvml-utilisation")[0]), (0, 100));
@@ -67,8 +69,8 @@ fn utilisation_leaves_the_neighbours_out() {
 #[test]
 fn the_view_holds_where_either_library_has_no_uuids() {
     for missing in ["cuDeviceGetUuid,cuDeviceGetUuid_v2", "nvmlDeviceGetUUID,nvmlDeviceGetHandleByUUID"] {
-        let rig = Rig::new(&format!("--cards 16Gi,16Gi --unsupported {missing}"));
-        let mut probe = rig.tenant("--memory 1Gi").cuda();
+        let machine = TestMachine::new(&format!("--cards 16Gi,16Gi --unsupported {missing}"));
+        let mut probe = machine.tenant("--memory 1Gi").cuda();
         assert_eq!(
             [0, 1].map(|card| probe.ok(&format!("nvml-memory {card}"))[2]),
             [300 * MIB, 0],
@@ -83,9 +85,9 @@ fn a_tenant_whose_launches_are_priced_sees_its_own_time_whatever_the_samples_say
 }
 
 fn assert_own_time_is_seen(flags: &str) {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new(flags);
-    let (tenant, other) = (rig.tenant("--cores 20"), rig.tenant("--cores 60"));
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new(flags);
+    let (tenant, other) = (machine.tenant("--cores 20"), machine.tenant("--cores 60"));
     let mut probes = [tenant.cuda(), other.cuda()];
     probes.iter_mut().for_each(|probe| _ = probe.ok("spin-kernel 1000 1"));
     std::thread::sleep(std::time::Duration::from_secs(1));

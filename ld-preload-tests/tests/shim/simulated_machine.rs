@@ -19,8 +19,8 @@ fn nvml_on(flags: &str) -> Option<Nvml> {
     if std::env::var_os("TESTED_ALIQUOT").is_some() {
         return Some(Nvml::init().unwrap());
     }
-    let rig = Rig::new(flags);
-    let mut again = rig.tenant("").command(std::env::current_exe().unwrap());
+    let machine = TestMachine::new(flags);
+    let mut again = machine.tenant("").command(std::env::current_exe().unwrap());
     again
         .args(["--exact", std::thread::current().name().unwrap()])
         .env("TESTED_ALIQUOT", release_binary("aliquot"));
@@ -70,24 +70,25 @@ fn heat_and_power_follow_the_load() {
 
 #[test]
 fn a_machine_is_reused_only_with_its_own_settings_and_its_libraries_are_replaced_whole() {
-    let rig = Rig::new("--cards 1Gi");
-    let create =
-        |flags: &str| rig.aliquot(&format!("simulator create {} {flags}", rig.machine_dir().display()));
-    let library = rig.libraries().join("libcuda.so.1");
+    let machine = TestMachine::new("--cards 1Gi");
+    let create = |flags: &str| {
+        machine.aliquot(&format!("simulator create {} {flags}", machine.machine_dir().display()))
+    };
+    let library = machine.libraries().join("libcuda.so.1");
     fs::write(&library, "an older build").unwrap();
     let old = fs::File::open(&library).unwrap();
 
     stdout_of(&mut create("--cards 1Gi --reuse"));
 
     assert_eq!((old.metadata().unwrap().len(), old.metadata().unwrap().nlink()), (14, 0));
-    assert_eq!(rig.tenant("").cuda().ok("total 0")[0], 896 * MIB);
+    assert_eq!(machine.tenant("").cuda().ok("total 0")[0], 896 * MIB);
     // The released libraries refuse a field that they do not know.
-    assert!(!fs::read_to_string(rig.machine_dir().join("settings.json")).unwrap().contains("models"));
+    assert!(!fs::read_to_string(machine.machine_dir().join("settings.json")).unwrap().contains("models"));
     for (mut command, cause) in [
         (create("--cards 2Gi --reuse"), "has other settings"),
         (create("--cards 1Gi"), "already a simulated machine"),
         (create("--cards 1Gi,1Gi,1Gi --models A,B"), "one model for each card"),
-        (rig.aliquot("simulator xid --card 1 --code 79"), "no card 1"),
+        (machine.aliquot("simulator xid --card 1 --code 79"), "no card 1"),
     ] {
         let (_, message) = failure_of(&mut command);
         assert!(message.contains(cause), "{message}");
@@ -97,11 +98,12 @@ fn a_machine_is_reused_only_with_its_own_settings_and_its_libraries_are_replaced
 #[test]
 #[ignore = "needs root, for namespaces, and nvidia-smi from scripts/install-test-tools"]
 fn a_container_sees_the_cards_of_its_cdi_devices_and_the_host_sees_its_processes() {
-    let rig = Rig::new("--cards 1Gi,2Gi,3Gi");
+    let machine = TestMachine::new("--cards 1Gi,2Gi,3Gi");
     let mut create =
-        rig.aliquot("simulator create machine --cards 1Gi,2Gi,3Gi --reuse --cdi-spec cdi/gpu.json");
-    stdout_of(create.current_dir(rig.scratch()));
-    let spec: Value = serde_json::from_slice(&fs::read(rig.scratch().join("cdi/gpu.json")).unwrap()).unwrap();
+        machine.aliquot("simulator create machine --cards 1Gi,2Gi,3Gi --reuse --cdi-spec cdi/gpu.json");
+    stdout_of(create.current_dir(machine.scratch()));
+    let spec: Value =
+        serde_json::from_slice(&fs::read(machine.scratch().join("cdi/gpu.json")).unwrap()).unwrap();
     let mounts = |of: &Value| {
         let paths =
             |mount: &Value| ["hostPath", "containerPath"].map(|key| mount[key].as_str().unwrap().to_owned());
@@ -113,12 +115,12 @@ fn a_container_sees_the_cards_of_its_cdi_devices_and_the_host_sees_its_processes
     assert!(
         mounts(&spec)
             .iter()
-            .all(|[host, _]| Path::new(host).starts_with(rig.machine_dir()) && Path::new(host).exists())
+            .all(|[host, _]| Path::new(host).starts_with(machine.machine_dir()) && Path::new(host).exists())
     );
     assert_eq!((spec["kind"].as_str(), mounts(&spec).len()), (Some("nvidia.com/gpu"), 5));
 
     let nodes = [device("1"), device(&CardIdentity(2).uuid_text())].concat();
-    let contained = |program: &Path| rig.contained(&rig.tenant(""), &nodes, program);
+    let contained = |program: &Path| machine.in_container(&machine.tenant(""), &nodes, program);
     let nvidia_smi = tool("debian/usr/lib/nvidia/current/nvidia-smi");
     let cards =
         stdout_of(contained(&nvidia_smi).args(["--query-gpu=index,memory.total", "--format=csv,noheader"]));
@@ -127,7 +129,7 @@ fn a_container_sees_the_cards_of_its_cdi_devices_and_the_host_sees_its_processes
 
     let mut probe = Probe::start(&mut contained(&probe_program(Route::DLSYM))).with_context();
     assert_eq!((probe.ok("total 0")[0], probe.ok("nvml-processes 0")[1]), (1920 * MIB, 1));
-    let [count, host_pid, _] = rig.tenant("").probe(Route::DLSYM).ok("nvml-processes 1");
+    let [count, host_pid, _] = machine.tenant("").probe(Route::DLSYM).ok("nvml-processes 1");
     let status = fs::read_to_string(format!("/proc/{host_pid}/status")).unwrap();
     assert!(count == 1 && status.contains(&format!("NSpid:\t{host_pid}\t1\n")), "{status}");
 }

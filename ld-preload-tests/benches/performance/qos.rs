@@ -17,10 +17,10 @@ fn started(tenant: &Tenant, card: usize, work: &str) -> Probe {
     probe
 }
 
-fn share_over(rig: &Rig, probe: &Probe, span: Duration) -> f64 {
-    let before = rig.card(0);
+fn share_over(machine: &TestMachine, probe: &Probe, span: Duration) -> f64 {
+    let before = machine.card(0);
     sleep(span);
-    rig.card(0).busy_percent_since(&before, probe.pid())
+    machine.card(0).busy_percent_since(&before, probe.pid())
 }
 
 /// The probe's statistics over three seconds, after one to settle.
@@ -32,16 +32,16 @@ fn statistics(probe: &mut Probe) -> [u64; 3] {
 }
 
 fn delayed_under_share(limiter: &Limiter) -> String {
-    let rig = Rig::new("");
-    let [launches, delayed, _] = statistics(&mut started(&limiter.tenant(&rig, 40), 0, REQUESTS));
+    let machine = TestMachine::new("");
+    let [launches, delayed, _] = statistics(&mut started(&limiter.tenant(&machine, 40), 0, REQUESTS));
     format!("{delayed} of {launches}")
 }
 
 fn evenness(limiter: &Limiter) -> String {
-    let rig = Rig::new("");
-    let probe = started(&limiter.tenant(&rig, 30), 0, "spin-kernel 200 0");
+    let machine = TestMachine::new("");
+    let probe = started(&limiter.tenant(&machine, 30), 0, "spin-kernel 200 0");
     sleep(SECOND);
-    let shares = Vec::from_iter((0..30).map(|_| share_over(&rig, &probe, SECOND / 10)));
+    let shares = Vec::from_iter((0..30).map(|_| share_over(&machine, &probe, SECOND / 10)));
     format!(
         "{:.0} to {:.0}",
         shares.iter().copied().fold(100.0, f64::min),
@@ -50,15 +50,15 @@ fn evenness(limiter: &Limiter) -> String {
 }
 
 fn timing_calls(limiter: &Limiter, microseconds: u64) -> String {
-    let rig = Rig::new("");
-    let mut probe = started(&limiter.tenant(&rig, 30), 0, &format!("spin-kernel {microseconds} 0"));
+    let machine = TestMachine::new("");
+    let mut probe = started(&limiter.tenant(&machine, 30), 0, &format!("spin-kernel {microseconds} 0"));
     sleep(3 * SECOND);
-    format!("{:.1}", 100.0 * rig.process(&probe).event_calls as f64 / probe.ok("statistics")[0] as f64)
+    format!("{:.1}", 100.0 * machine.process(&probe).event_calls as f64 / probe.ok("statistics")[0] as f64)
 }
 
 fn idle_cpu(limiter: &Limiter) -> String {
-    let rig = Rig::new("");
-    let probe = started(&limiter.tenant(&rig, 30), 0, "timed 1000 4");
+    let machine = TestMachine::new("");
+    let probe = started(&limiter.tenant(&machine, 30), 0, "timed 1000 4");
     let threads = || std::fs::read_dir(format!("/proc/{}/task", probe.pid())).unwrap();
     let used = |thread: std::io::Result<std::fs::DirEntry>| -> Option<f64> {
         std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()
@@ -71,34 +71,34 @@ fn idle_cpu(limiter: &Limiter) -> String {
 
 /// The percentage of a card's time that goes on useful work, in the fourth and fifth seconds.
 fn collective(limiter: &Limiter, kernel: &str) -> String {
-    let rig = Rig::new("--cards 16Gi,16Gi");
+    let machine = TestMachine::new("--cards 16Gi,16Gi");
     let mut ranks =
-        [0, 1].map(|card| started(&limiter.tenant(&rig, 30), card, &format!("spin-{kernel} 2000 1")));
+        [0, 1].map(|card| started(&limiter.tenant(&machine, 30), card, &format!("spin-{kernel} 2000 1")));
     sleep(6 * SECOND);
     format!("{:.1}", statistics(&mut ranks[0])[0] as f64 * 0.2 / 3.0)
 }
 
 /// What a burst has of an empty card, and how many milliseconds an owner needs to get its share back.
 fn burst() -> [f64; 2] {
-    let rig = Rig::new("");
-    let mut owner = started(&rig.tenant("--cores 70"), 0, "kernel");
-    let borrower = started(&rig.tenant("--cores 30 --burst"), 0, "spin-kernel 1000 0");
+    let machine = TestMachine::new("");
+    let mut owner = started(&machine.tenant("--cores 70"), 0, "kernel");
+    let borrower = started(&machine.tenant("--cores 30 --burst"), 0, "spin-kernel 1000 0");
     sleep(SECOND);
-    let alone = share_over(&rig, &borrower, 2 * SECOND);
+    let alone = share_over(&machine, &borrower, 2 * SECOND);
     owner.ok("spin-kernel 1000 0");
     let returned = Instant::now();
-    while share_over(&rig, &owner, SECOND / 20) < 65.0 && returned.elapsed() < 3 * SECOND {}
+    while share_over(&machine, &owner, SECOND / 20) < 65.0 && returned.elapsed() < 3 * SECOND {}
     [alone, returned.elapsed().as_secs_f64() * 1e3]
 }
 
 /// A server's p99 latency against its solo figure, and the percentage of its idle time that a trainer gets.
 fn priority(server_flags: &str, trainer_flags: &str) -> [f64; 2] {
-    let rig = Rig::new("");
-    let mut server = started(&rig.tenant(server_flags), 0, REQUESTS);
+    let machine = TestMachine::new("");
+    let mut server = started(&machine.tenant(server_flags), 0, REQUESTS);
     let solo = statistics(&mut server)[2];
-    let trainer = started(&rig.tenant(trainer_flags), 0, "spin-kernel 900 50");
+    let trainer = started(&machine.tenant(trainer_flags), 0, "spin-kernel 900 50");
     let beside = statistics(&mut server)[2];
-    [beside as f64 / solo as f64, share_over(&rig, &trainer, 2 * SECOND) / 0.7]
+    [beside as f64 / solo as f64, share_over(&machine, &trainer, 2 * SECOND) / 0.7]
 }
 
 pub fn print(limiters: &[Limiter]) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use aliquot_share::ledger::Ledger;
 use ld_preload_tests::*;
 
-use crate::kinds::{RESERVED_FIRST, UNDONE};
+use crate::memory_kinds::{RESERVED_FIRST, UNDONE};
 
 const CAP: u64 = 2048 * MIB;
 const PROCESSES: usize = 3;
@@ -46,14 +46,14 @@ impl Player {
             10..12 => format!("free of no allocation {}", self.probe.status("free 4096")),
             12..45 if !self.held.is_empty() => {
                 let (kind, token) = self.held.swap_remove(random.usize(..self.held.len()));
-                self.probe.give([token]);
-                format!("give {kind}")
+                self.probe.free([token]);
+                format!("free-token {kind}")
             }
             _ => {
                 let kind = *random.choice([&RESERVED_FIRST[..], &UNDONE[..]].concat().leak()).unwrap();
                 let most = random.choice([MIB, 40 * MIB, 400 * MIB]).unwrap();
                 let bytes = random.u64(4096..most);
-                self.held.extend(self.probe.take(kind, bytes).map(|token| (kind, token)));
+                self.held.extend(self.probe.allocate(kind, bytes).map(|token| (kind, token)));
                 format!("take {kind} {bytes}")
             }
         }
@@ -62,12 +62,12 @@ impl Player {
 
 fn play(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let rig = Rig::new(random.choice(["", "--host-pids"]).unwrap());
-    let tenant = rig.tenant("--memory 2Gi");
+    let machine = TestMachine::new(random.choice(["", "--host-pids"]).unwrap());
+    let tenant = machine.tenant("--memory 2Gi");
     let mut players = Vec::from_iter((0..PROCESSES).map(|_| Player::start(&tenant, &mut random)));
     let ledger = Ledger::open(Path::new(tenant.variable("ALIQUOT_LEDGER"))).unwrap();
     let card =
-        ledger.card(u128::from_str_radix(&rig.card(0).uuid[4..].replace('-', ""), 16).unwrap()).unwrap();
+        ledger.card(u128::from_str_radix(&machine.card(0).uuid[4..].replace('-', ""), 16).unwrap()).unwrap();
 
     let mut moves = Vec::new();
     for _ in 0..STEPS {
@@ -81,7 +81,7 @@ fn play(seed: u64) {
         }
 
         ledger.forget_the_dead();
-        let on_card = rig.card(0);
+        let on_card = machine.card(0);
         let mut booked =
             Vec::from_iter(ledger.holders(card).iter().map(|holder| (holder.pid, holder.held.0)));
         let holding = on_card.processes.iter().filter(|process| process.memory_bytes > 0);

@@ -12,7 +12,7 @@ fn ledger_of(tenant: &Tenant) -> File {
 
 #[test]
 fn a_ledger_that_is_wiped_or_cut_short_stops_old_and_new_processes_with_a_reason() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let damages: [fn(File); 4] = [
         |file| file.set_len(0).unwrap(),
         |file| file.set_len(100).unwrap(),
@@ -20,9 +20,9 @@ fn a_ledger_that_is_wiped_or_cut_short_stops_old_and_new_processes_with_a_reason
         |file| file.write_all_at(&vec![0xff; file.metadata().unwrap().len() as usize], 0).unwrap(),
     ];
     for (index, damage) in damages.into_iter().enumerate() {
-        let tenant = rig.tenant("--memory 1Gi --cores 50");
+        let tenant = machine.tenant("--memory 1Gi --cores 50");
         let mut old = tenant.cuda();
-        let held = old.take("linear", 700 * MIB);
+        let held = old.allocate("linear", 700 * MIB);
 
         damage(ledger_of(&tenant));
 
@@ -31,17 +31,17 @@ fn a_ledger_that_is_wiped_or_cut_short_stops_old_and_new_processes_with_a_reason
             assert_eq!(probe.status(&command), NOT_PERMITTED, "{index}: {command}");
             assert!(probe.stderr().contains(tenant.variable("ALIQUOT_LEDGER")), "{}", probe.stderr());
         }
-        old.give(held);
+        old.free(held);
         old.status("timed 1000 1");
     }
 }
 
 #[test]
 fn stray_words_in_a_ledger_never_hang_a_process_or_lift_its_cap() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let tenant = rig.tenant("--memory 1Gi --cores 50");
+        let tenant = machine.tenant("--memory 1Gi --cores 50");
         let mut probe = tenant.cuda();
         probe.ok("timed 1000 1");
 
@@ -53,7 +53,7 @@ fn stray_words_in_a_ledger_never_hang_a_process_or_lift_its_cap() {
         ledger_of(&tenant).write_all_at(&word.to_le_bytes(), near).unwrap();
 
         probe.ok("timed 1000 1");
-        let (status, held) = (probe.status("fill"), rig.process(&probe).memory_bytes);
+        let (status, held) = (probe.status("fill"), machine.process(&probe).memory_bytes);
         let is_explained = status == NOT_PERMITTED && probe.stderr().contains("is damaged");
         assert!(is_explained || (status, held) == (0, 1024 * MIB), "seed {seed}: {status}, {held}");
     }
@@ -61,8 +61,8 @@ fn stray_words_in_a_ledger_never_hang_a_process_or_lift_its_cap() {
 
 #[test]
 fn a_bus_error_of_the_programs_own_still_ends_it() {
-    let rig = Rig::new("");
-    let mut shell = rig.tenant("--memory 1Gi").command("sh");
+    let machine = TestMachine::new("");
+    let mut shell = machine.tenant("--memory 1Gi").command("sh");
     shell.args(["-c", "exec \"$0\" <<END\ninit\nbus-error\nEND"]).arg(probe_program(Route::DLSYM));
     assert_eq!(shell.output().unwrap().status.signal(), Some(7));
 }
@@ -70,12 +70,12 @@ fn a_bus_error_of_the_programs_own_still_ends_it() {
 #[test]
 #[ignore = "needs root, to mount file systems"]
 fn a_full_or_read_only_disk_is_named_and_a_stacked_one_works() {
-    let rig = Rig::new("");
-    let tenant = rig
+    let machine = TestMachine::new("");
+    let tenant = machine
         .tenant("--memory 1Gi")
-        .with("ALIQUOT_LEDGER", &format!("{}/disk/ledger", rig.scratch().display()));
+        .with("ALIQUOT_LEDGER", &format!("{}/disk/ledger", machine.scratch().display()));
     for dir in ["disk", "lower", "upper", "work"] {
-        fs::create_dir(rig.scratch().join(dir)).unwrap();
+        fs::create_dir(machine.scratch().join(dir)).unwrap();
     }
     let mounted = |mount: &str, then: &str| {
         let mut command = tenant.command("unshare");
@@ -84,7 +84,7 @@ fn a_full_or_read_only_disk_is_named_and_a_stacked_one_works() {
             command
                 .arg(probe_program(Route::DLSYM))
                 .arg(release_binary("aliquot"))
-                .current_dir(rig.scratch()),
+                .current_dir(machine.scratch()),
         )
     };
     for (mount, cause) in
@@ -101,15 +101,15 @@ fn a_full_or_read_only_disk_is_named_and_a_stacked_one_works() {
     for command in ["close-files", "fill"] {
         probe.ok(command);
     }
-    assert_eq!([rig.card(0).used_bytes, probe.ok("nvml-memory")[2]], [1024 * MIB; 2]);
+    assert_eq!([machine.card(0).used_bytes, probe.ok("nvml-memory")[2]], [1024 * MIB; 2]);
 }
 
 #[test]
 fn a_programs_handler_gets_its_own_bus_errors_and_not_the_shims() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let script = "{ printf '%s\\n' exit-on-bus-error init 'context 0' 'timed 100 1'; sleep 1
         truncate --size 0 \"$ALIQUOT_BOARD\"/*; printf '%s\\n' 'timed 5000 3' bus-error; } | \"$0\"";
-    let mut shell = rig.tenant("--cores 50").command("sh");
+    let mut shell = machine.tenant("--cores 50").command("sh");
     let output = shell.args(["-c", script]).arg(probe_program(Route::DLSYM)).output().unwrap();
     // The handler exits with the signal's number.
     assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stdout).lines().count()), (Some(7), 5));

@@ -18,10 +18,10 @@ fn serve(tenant: &Tenant, utilisation: f64, meanwhile: impl FnOnce()) -> Result<
     }
 
     server.ok(&format!("vllm-allocate {WEIGHTS}"));
-    let activations = server.take("linear", 500 * MIB);
+    let activations = server.allocate("linear", 500 * MIB);
     server.ok("timed 1000 2");
     meanwhile();
-    server.give(activations);
+    server.free(activations);
     let [_, free, _] = server.ok("info");
     if free >= free_at_start {
         return Err("free memory grew while profiling");
@@ -33,40 +33,43 @@ fn serve(tenant: &Tenant, utilisation: f64, meanwhile: impl FnOnce()) -> Result<
 
 #[test]
 fn two_models_size_themselves_to_their_shares_whatever_the_other_does_meanwhile() {
-    let rig = Rig::new("--cards 24Gi --host-pids");
-    let mut large = serve(&rig.tenant("--memory 14Gi --cores 60"), 0.9, || ()).unwrap();
+    let machine = TestMachine::new("--cards 24Gi --host-pids");
+    let mut large = serve(&machine.tenant("--memory 14Gi --cores 60"), 0.9, || ()).unwrap();
     let mut small =
-        serve(&rig.tenant("--memory 8Gi --cores 40"), 0.9, || _ = large.ok("vllm-sleep")).unwrap();
+        serve(&machine.tenant("--memory 8Gi --cores 40"), 0.9, || _ = large.ok("vllm-sleep")).unwrap();
     large.ok("vllm-wake");
 
     for (server, cap) in [(&mut large, 14336), (&mut small, 8192)] {
-        server.take("linear", 500 * MIB).unwrap();
-        let held = rig.process(server).memory_bytes / MIB;
+        server.allocate("linear", 500 * MIB).unwrap();
+        let held = machine.process(server).memory_bytes / MIB;
         assert!(held.abs_diff(cap * 9 / 10) <= 8 && server.stderr().is_empty(), "{held} of {cap}");
     }
 }
 
 #[test]
 fn sleep_gives_the_memory_back_and_a_wake_without_room_can_be_tried_again() {
-    let rig = Rig::new("");
-    let tenant = rig.tenant("--memory 8Gi");
+    let machine = TestMachine::new("");
+    let tenant = machine.tenant("--memory 8Gi");
     let mut first = serve(&tenant, 0.85, || ()).unwrap();
-    let awake = rig.process(&first).memory_bytes;
+    let awake = machine.process(&first).memory_bytes;
     first.ok("vllm-sleep");
     // The context, NCCL's buffer and a page of code.
-    assert_eq!([rig.card(0).used_bytes, tenant.booked(0)], [334 * MIB; 2]);
+    assert_eq!([machine.card(0).used_bytes, tenant.charged_bytes(0)], [334 * MIB; 2]);
 
     let mut second = serve(&tenant, 0.85, || ()).unwrap();
     assert_eq!(first.status("vllm-wake"), OUT_OF_MEMORY);
     second.ok("vllm-sleep");
     first.ok("vllm-wake");
-    assert_eq!(rig.process(&first).memory_bytes, awake);
-    assert!(rig.card(0).peak_used_bytes <= 8192 * MIB);
+    assert_eq!(machine.process(&first).memory_bytes, awake);
+    assert!(machine.card(0).peak_used_bytes <= 8192 * MIB);
 }
 
 #[test]
 fn a_share_under_ten_contexts_needs_a_lower_utilisation_than_the_default() {
-    let rig = Rig::new("--context 600Mi");
-    assert_eq!(serve(&rig.tenant("--memory 5Gi"), 0.9, || ()).err(), Some("free memory is below the budget"));
-    assert!(serve(&rig.tenant("--memory 5Gi"), 0.85, || ()).is_ok());
+    let machine = TestMachine::new("--context 600Mi");
+    assert_eq!(
+        serve(&machine.tenant("--memory 5Gi"), 0.9, || ()).err(),
+        Some("free memory is below the budget")
+    );
+    assert!(serve(&machine.tenant("--memory 5Gi"), 0.85, || ()).is_ok());
 }

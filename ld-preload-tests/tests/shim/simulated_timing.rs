@@ -7,15 +7,15 @@ use ld_preload_tests::*;
 use serde_json::Value;
 
 /// The figures of `programs/timing.c`, by name.
-fn measure(rig: &Rig, what: &str) -> BTreeMap<String, u64> {
-    let output = stdout_of(rig.tenant("").command(compile("timing.c", "timing", &["-O2"])).arg(what));
+fn measure(machine: &TestMachine, what: &str) -> BTreeMap<String, u64> {
+    let output = stdout_of(machine.tenant("").command(compile("timing.c", "timing", &["-O2"])).arg(what));
     let figure = |(name, figure): (&str, &str)| (name.to_owned(), figure.parse().unwrap());
     output.lines().map(|line| figure(line.split_once(' ').unwrap())).collect()
 }
 
 #[test]
 fn kernels_and_events_take_the_card_time_that_they_take_on_an_h200() {
-    let nanoseconds = measure(&Rig::new(""), "card");
+    let nanoseconds = measure(&TestMachine::new(""), "card");
     for (name, expected) in [("queued", 2900), ("plain", 1500), ("timed", 3600), ("untimed", 1500)] {
         assert!(nanoseconds[name].abs_diff(expected) <= 10, "{name}: {nanoseconds:?}");
     }
@@ -25,7 +25,7 @@ fn kernels_and_events_take_the_card_time_that_they_take_on_an_h200() {
 
 #[test]
 fn calls_take_the_hosts_time_unless_that_is_turned_off() {
-    let [paid, free] = ["", "--no-host-costs"].map(|flags| measure(&Rig::new(flags), "host"));
+    let [paid, free] = ["", "--no-host-costs"].map(|flags| measure(&TestMachine::new(flags), "host"));
     for (name, cost) in [("launch", 4400), ("timed", 1800), ("untimed", 500), ("query", 500)] {
         let added = paid[name].saturating_sub(free[name]);
         assert!((cost * 3 / 4..cost + 700).contains(&added), "{name}: {paid:?} against {free:?}");
@@ -35,35 +35,35 @@ fn calls_take_the_hosts_time_unless_that_is_turned_off() {
 #[test]
 fn a_launch_blocks_once_the_queue_is_full() {
     for (flags, depth) in [("", 1022), ("--queue-depth 7", 7)] {
-        assert_eq!(measure(&Rig::new(flags), "depth")["queued"], depth);
+        assert_eq!(measure(&TestMachine::new(flags), "depth")["queued"], depth);
     }
 }
 
 #[test]
 fn only_a_timed_event_waits_for_a_neighbours_slice() {
     for (flags, waits) in [("", 1), ("--event-ns 0", 1), ("--immediate-events", 0)] {
-        let rig = Rig::new(&format!("--slice-us 1000000 --switch-us 100000 {flags}"));
-        let mut neighbour = rig.tenant("").cuda();
+        let machine = TestMachine::new(&format!("--slice-us 1000000 --switch-us 100000 {flags}"));
+        let mut neighbour = machine.tenant("").cuda();
         neighbour.ok("spin-kernel 1000000 0");
-        eventually("the neighbour has the card", || rig.card(0).switches > 0);
-        let pending = measure(&rig, "stamp");
+        eventually("the neighbour has the card", || machine.card(0).switches > 0);
+        let pending = measure(&machine, "stamp");
         assert_eq!((pending["untimed"], pending["timed"]), (0, waits), "{flags}");
     }
 }
 
 #[test]
 fn a_call_for_samples_holds_up_another_processs_allocation_and_is_counted() {
-    let rig = Rig::new("--sample-call-us 800000");
-    let (mut poller, mut other) = (rig.tenant("").cuda(), rig.tenant("").cuda());
+    let machine = TestMachine::new("--sample-call-us 800000");
+    let (mut poller, mut other) = (machine.tenant("").cuda(), machine.tenant("").cuda());
     poller.ok("nvml-processes");
     let began = Instant::now();
     poller.send("nvml-samples");
-    eventually("the call has begun", || rig.card(0).sample_calls == 1);
+    eventually("the call has begun", || machine.card(0).sample_calls == 1);
     other.ok("alloc 8388608");
     assert!(began.elapsed() >= Duration::from_millis(800));
 
     let status: Value =
-        serde_json::from_str(&stdout_of(&mut rig.aliquot("simulator status --json"))).unwrap();
+        serde_json::from_str(&stdout_of(&mut machine.aliquot("simulator status --json"))).unwrap();
     assert_eq!([&status[0]["sample_calls"], &status[0]["process_list_calls"]], [1, 1]);
 }
 
@@ -72,8 +72,8 @@ fn samples_and_lists_each_have_the_pids_of_their_driver() {
     for (flags, are_own) in
         [("", [true, true]), ("--pids mixed", [true, false]), ("--pids host", [false, false])]
     {
-        let rig = Rig::new(&format!("--sample-period-ms 20 {flags}"));
-        let mut probe = rig.tenant("").cuda();
+        let machine = TestMachine::new(&format!("--sample-period-ms 20 {flags}"));
+        let mut probe = machine.tenant("").cuda();
         probe.ok("spin-kernel 100000 0");
         eventually("there is a sample", || probe.status("nvml-samples") == 0);
         let pids = ["nvml-processes", "nvml-samples"].map(|question| probe.ok(question)[1]);
@@ -83,7 +83,7 @@ fn samples_and_lists_each_have_the_pids_of_their_driver() {
 
 #[test]
 fn impossible_timing_is_refused() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     for (flags, cause) in [
         ("--slice-us 0", "a time slice lasts"),
         ("--switch-us 18446744073709551615", "a switch lasts"),
@@ -92,7 +92,7 @@ fn impossible_timing_is_refused() {
         ("--samples true --no-process-samples", "cannot be used with"),
     ] {
         assert_refused(
-            rig.aliquot(&format!("simulator create other {flags}")).current_dir(rig.scratch()),
+            machine.aliquot(&format!("simulator create other {flags}")).current_dir(machine.scratch()),
             cause,
         );
     }

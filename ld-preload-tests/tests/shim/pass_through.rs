@@ -6,11 +6,11 @@ use ld_preload_tests::*;
 
 #[test]
 fn a_program_without_cuda_sees_no_difference_wherever_the_shim_is_in_the_list() {
-    let rig = Rig::new("");
-    let tenant = rig.tenant("--memory 1Gi --cores 30");
+    let machine = TestMachine::new("");
+    let tenant = machine.tenant("--memory 1Gi --cores 30");
     let layer = |n| {
         compile(
-            "bystander.c",
+            "no_cuda.c",
             &format!("layer{n}.so"),
             &[&format!("-DLAYER={n}"), "-shared", "-fPIC", "-Wl,-Bsymbolic"],
         )
@@ -18,7 +18,7 @@ fn a_program_without_cuda_sees_no_difference_wherever_the_shim_is_in_the_list() 
     let layers = [1, 2].map(|n| layer(n).display().to_string());
     let run = |preloads: &[String]| {
         tenant
-            .command(compile("bystander.c", "bystander", &[]))
+            .command(compile("no_cuda.c", "no-cuda", &[]))
             .env("LD_PRELOAD", preloads.join(":"))
             .output()
             .unwrap()
@@ -42,21 +42,23 @@ fn a_program_without_cuda_sees_no_difference_wherever_the_shim_is_in_the_list() 
 
 #[test]
 fn the_shim_needs_only_the_c_library() {
-    let rig = Rig::new("");
-    let needs = stdout_of(Command::new("ldd").arg(rig.tenant("--cores 30").variable("LD_PRELOAD")));
+    let machine = TestMachine::new("");
+    let needs = stdout_of(Command::new("ldd").arg(machine.tenant("--cores 30").variable("LD_PRELOAD")));
     let is_glibc = |line: &str| {
         ["linux-vdso", "libc.so", "ld-linux", "libdl.so", "libpthread.so"].iter().any(|it| line.contains(it))
     };
     assert!(needs.lines().all(is_glibc), "{needs}");
-    let imports =
-        stdout_of(Command::new("nm").args(["--dynamic", rig.tenant("--cores 30").variable("LD_PRELOAD")]));
+    let imports = stdout_of(
+        Command::new("nm").args(["--dynamic", machine.tenant("--cores 30").variable("LD_PRELOAD")]),
+    );
     assert!(imports.contains("dlopen") && !imports.contains("GLIBC_"), "{imports}");
 }
 
 #[test]
 fn with_no_policy_everything_passes_through() {
-    let rig = Rig::new("");
-    let preloaded = rig.tenant("").with("LD_PRELOAD", rig.tenant("--cores 30").variable("LD_PRELOAD"));
+    let machine = TestMachine::new("");
+    let preloaded =
+        machine.tenant("").with("LD_PRELOAD", machine.tenant("--cores 30").variable("LD_PRELOAD"));
     for route in Route::ALL {
         let mut probe = preloaded.probe(route).with_context();
         probe.ok("fill");
@@ -67,9 +69,9 @@ fn with_no_policy_everything_passes_through() {
 
 #[test]
 fn a_share_that_cannot_be_enforced_stops_cuda_and_says_why() {
-    let rig = Rig::new("");
-    let tenant = rig.tenant("--memory 1Gi");
-    let junk = rig.scratch().join("junk");
+    let machine = TestMachine::new("");
+    let tenant = machine.tenant("--memory 1Gi");
+    let junk = machine.scratch().join("junk");
     std::fs::write(&junk, "{}").unwrap();
     for (variable, value, cause) in [
         ("ALIQUOT_POLICY", "/nowhere/policy.json", "/nowhere/policy.json: No such file"),
