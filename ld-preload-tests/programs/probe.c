@@ -125,14 +125,14 @@ static int obey(const char *command, u64 a, u64 b, u64 c, u64 *answer) {
     if (is(command, "place")) return place.where = a, place.id = b, 0;
     if (is(command, "reserve")) return CU(cuMemAddressReserve, 10020, answer, a, 0ul, 0ul, 0ul);
     if (is(command, "enter-green")) return CU(cuCtxFromGreenCtx, 12040, &context, ((struct held *)a)->handle) ?: CU(cuCtxSetCurrent, 4000, context);
-    if (is(command, "deep-kernel")) return take_lazily(&(struct held){0}, ptx("local", a), launch_once);
+    if (is(command, "large-stack-kernel")) return take_lazily(&(struct held){0}, ptx("local", a), launch_once);
     if (is(command, "churn")) return churn(a);
     if (is(command, "driver-version")) return CU(cuDriverGetVersion, 2020, answer);
     if (is(command, "close-files")) return close_files();
     if (is(command, "exec")) return execl("/proc/self/exe", "probe", route, "answer", NULL);
     if (is(command, "bus-error")) return *(volatile char *)mmap(NULL, 1, PROT_READ, MAP_SHARED, fileno(tmpfile()), 0);
     if (is(command, "exit-on-bus-error")) return signal(SIGBUS, _exit) == SIG_ERR;
-    if (is(command, "leave-main")) pthread_exit(NULL);
+    if (is(command, "exit-main-thread")) pthread_exit(NULL);
     if (is(command, "become")) return setuid(a);
     if (is(command, "free")) return CU(cuMemFree_v2, 3020, a);
     if (is(command, "begin-capture")) return CU(cuStreamBeginCapture_v2, 10010, (void *)(*answer = (u64)new_stream()), 0);

@@ -24,6 +24,8 @@ mod progress;
 mod route;
 mod tenant;
 
+use std::time::Duration;
+
 pub use binaries::{compile, probe_program, release_binary, repository, tool};
 pub use card_time::{CardTime, SHARE_MARGIN, assert_shares};
 pub use commands::{assert_refused, failure_of, stdout_of, without_test_variables};
@@ -36,6 +38,8 @@ pub use tenant::Tenant;
 
 /// One mebibyte.
 pub const MIB: u64 = 1 << 20;
+/// `docs/guarantees.md` promises that a running process follows a changed policy within this time.
+pub const RESIZE_DEADLINE: Duration = Duration::from_secs(2);
 
 mod old_names;
 #[allow(deprecated)]

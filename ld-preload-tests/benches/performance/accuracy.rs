@@ -76,7 +76,7 @@ fn run(limiter: &Limiter, flags: &str, members: &[Member]) -> Vec<f64> {
         pids.iter().map(|&pid| after.busy_percent_since(&before, pid)).sum::<f64>()
     };
     std::thread::scope(|scope| {
-        let pids = probes.iter().map(|probes| Vec::from_iter(probes.iter().map(Probe::pid)));
+        let pids = probes.iter().map(|probes| Vec::from_iter(probes.iter().map(|probe| probe.pid())));
         let watchers = Vec::from_iter(
             members.iter().zip(pids).map(|(member, pids)| scope.spawn(|| measure(member, pids))),
         );

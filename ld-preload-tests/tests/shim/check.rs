@@ -1,4 +1,4 @@
-//! `aliquot check`, on simulated cards.
+//! `aliquot check` passes on simulated cards, and fails where a limit or an assumption about the driver is broken.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::process::Command;
 use ld_preload_tests::*;
 use serde_json::Value;
 
-/// The verdict and the measurement of each row, by "area: name", and whether the command succeeded.
+/// Runs a check. Returns the verdict and the measurement of each row by "area: name", and whether the check passed.
 fn rows(command: &mut Command) -> (BTreeMap<String, (String, String)>, bool) {
     let output = command.arg("--json").output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
@@ -63,7 +63,7 @@ fn the_table_says_that_the_card_is_simulated_and_what_was_skipped() {
 }
 
 #[test]
-fn the_drivers_habits_are_reported_as_they_are() {
+fn the_drivers_behaviour_is_reported_as_it_is() {
     let _lock = lock_timed_tests();
     let measured = |flags| {
         let (rows, passed) = rows(&mut TestMachine::new(flags).aliquot("check --only driver"));
@@ -133,9 +133,7 @@ fn a_busy_card_is_not_loaded_further_and_its_work_is_unharmed() {
     let machine = TestMachine::new("");
     let mut neighbour = machine.tenant("").cuda();
     neighbour.ok("spin-kernel 10000 0");
-    while neighbour.ok("nvml-utilisation")[0] < 50 {
-        std::thread::sleep(std::time::Duration::from_millis(50));
-    }
+    eventually("NVML shows the card as busy", || neighbour.ok("nvml-utilisation")[0] >= 50);
 
     let (rows, passed) = rows(&mut machine.aliquot("check --only memory,compute,burst,priority"));
 
@@ -143,7 +141,11 @@ fn a_busy_card_is_not_loaded_further_and_its_work_is_unharmed() {
         verdict == if name.starts_with("memory") { "pass" } else { "skipped" }
     };
     assert!(passed && rows.iter().all(is_as_expected), "{rows:#?}");
-    assert_eq!(failure_of(&mut machine.aliquot("check --only compute")).0, 1, "nothing was proved");
+    assert_eq!(
+        failure_of(&mut machine.aliquot("check --only compute")).0,
+        1,
+        "a check that skips every row must fail"
+    );
     neighbour.ok("alloc 1");
     assert_eq!(machine.card(0).processes.len(), 1);
 }
@@ -160,7 +162,7 @@ fn checks_that_run_together_tell_their_workers_apart() {
 }
 
 #[test]
-fn what_stops_a_check_is_said_in_one_line() {
+fn a_check_that_cannot_start_says_why_in_one_line() {
     let machine = TestMachine::new("--cards 1Gi");
     let mut without_driver = machine.aliquot("check");
     without_driver.env("SIMULATED_GPU_DIR", "/nowhere");

@@ -1,4 +1,4 @@
-//! What the shim counts, against the card's own books.
+//! The shim's counters, from which `aliquot top` and the metrics come, agree with the simulated card's figures.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use aliquot_share::usage::{self, CardUsage};
 use aliquot_simulator::CardIdentity;
 use ld_preload_tests::*;
 
+/// Reads a tenant's counters for the first card that it has used.
 fn usage_of(tenant: &Tenant) -> CardUsage {
     usage::read(tenant.variable("ALIQUOT_LEDGER").as_ref()).unwrap().cards.remove(0)
 }
@@ -21,7 +22,7 @@ fn the_peak_is_the_tenants_and_outlives_its_processes() {
     for kind in ["linear", "block", "pool", "module"] {
         second.allocate(kind, 192 * MIB).unwrap();
     }
-    // Under its own peak, and over the tenant's.
+    // This allocation stays below the process's own peak, but sets a new peak for the tenant.
     let pieces = first.allocate("linear", 400 * MIB);
     first.free(pieces);
     assert_eq!([first.allocate("linear", 4096 * MIB), second.allocate("block", 4096 * MIB)], [None; 2]);
@@ -48,26 +49,33 @@ fn a_request_that_the_card_itself_refuses_is_neither_a_peak_nor_a_refusal() {
 }
 
 #[test]
-fn busy_time_is_the_cards_and_many_waiting_threads_count_once() {
-    let _lock = lock_timed_tests();
+fn busy_time_matches_the_card_and_threads_that_wait_together_are_counted_once() {
     let machine = TestMachine::new("--cards 16Gi,16Gi");
-    let (greedy, modest) =
-        (machine.tenant("--cores 20"), machine.tenant("--cores 50").with("CUDA_VISIBLE_DEVICES", "1"));
-    let (mut probes, mut under) = ([greedy.cuda(), greedy.cuda()], modest.cuda());
+    let over_share = machine.tenant("--cores 20");
+    let under_share = machine.tenant("--cores 50").with("CUDA_VISIBLE_DEVICES", "1");
+    let (mut busy_probes, mut light_probe) = ([over_share.cuda(), over_share.cuda()], under_share.cuda());
     let began = Instant::now();
-    under.ok("spin-kernel 2000 1 20000");
-    probes.iter_mut().for_each(|probe| (0..2).for_each(|_| _ = probe.ok("spin-kernel 2000 1")));
-    std::thread::sleep(Duration::from_secs(2));
+    light_probe.ok("spin-kernel 2000 1 20000");
+    // Each process gets two threads, so four threads wait for the same tokens.
+    for probe in &mut busy_probes {
+        probe.ok("spin-kernel 2000 1");
+        probe.ok("spin-kernel 2000 1");
+    }
+    let mut clock = ProgressClock::start(&busy_probes.each_ref().map(|probe| probe.pid()));
+    let card_busy = || Duration::from_nanos(machine.card(0).processes.iter().map(|it| it.busy_ns).sum());
+    eventually("the tenant has had 600 ms of the card", || card_busy() > Duration::from_millis(600));
 
-    let (usage, elapsed) = (usage_of(&greedy), began.elapsed());
-    let busy = Duration::from_nanos(machine.card(0).processes.iter().map(|process| process.busy_ns).sum());
-    assert!(usage.busy.unwrap().abs_diff(busy) < busy / 4, "{usage:?} against {busy:?}");
-    assert!((elapsed / 2..=elapsed).contains(&usage.throttled), "{usage:?} in {elapsed:?}");
-    assert!(usage_of(&modest).throttled < elapsed / 20, "{:?}", usage_of(&modest));
+    // The card runs on while the counters are read, so it is read before and after them.
+    let (unstalled, least) = (clock.elapsed(), card_busy() * 3 / 4);
+    let usage = usage_of(&over_share);
+    let (elapsed, most) = (began.elapsed(), card_busy() * 5 / 4);
+    assert!((least..most).contains(&usage.busy.unwrap()), "{usage:?} against {least:?} to {most:?}");
+    assert!((unstalled / 2..=elapsed).contains(&usage.throttled), "{usage:?} in {elapsed:?}");
+    assert!(usage_of(&under_share).throttled < elapsed / 20, "{:?}", usage_of(&under_share));
 }
 
 #[test]
-fn spoiled_counters_cost_only_the_figures() {
+fn a_damaged_counters_file_does_not_affect_the_cap() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 1Gi");
     let mut old = tenant.cuda();

@@ -1,4 +1,4 @@
-//! A damaged ledger or disk ends in correct limits or a clear error.
+//! When a ledger, an activity record or their disk is damaged, the limits hold or CUDA stops with a clear error.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -6,12 +6,14 @@ use std::os::unix::process::ExitStatusExt;
 
 use ld_preload_tests::*;
 
+const SIGBUS: i32 = 7;
+
 fn ledger_of(tenant: &Tenant) -> File {
     File::options().write(true).open(tenant.variable("ALIQUOT_LEDGER")).unwrap()
 }
 
 #[test]
-fn a_ledger_that_is_wiped_or_cut_short_stops_old_and_new_processes_with_a_reason() {
+fn a_ledger_that_is_overwritten_or_truncated_stops_old_and_new_processes_with_a_reason() {
     let machine = TestMachine::new("");
     let damages: [fn(File); 4] = [
         |file| file.set_len(0).unwrap(),
@@ -37,7 +39,7 @@ fn a_ledger_that_is_wiped_or_cut_short_stops_old_and_new_processes_with_a_reason
 }
 
 #[test]
-fn stray_words_in_a_ledger_never_hang_a_process_or_lift_its_cap() {
+fn a_corrupted_word_in_a_ledger_never_hangs_a_process_or_lifts_its_cap() {
     let machine = TestMachine::new("");
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -48,8 +50,10 @@ fn stray_words_in_a_ledger_never_hang_a_process_or_lift_its_cap() {
         let bytes = fs::read(tenant.variable("ALIQUOT_LEDGER")).unwrap();
         let in_use = Vec::from_iter((0..bytes.len()).step_by(8).filter(|&at| bytes[at..at + 8] != [0; 8]));
         let near = (random.choice(in_use).unwrap() + 8 * random.usize(..2)) as u64;
+        // The last choice is a plausible number of bytes. Read as the time at which a debt is paid, it is at most
+        // nine seconds away, even on a host that has just booted.
         let word =
-            random.choice([0, 1, u64::MAX, random.clone().u64(..), random.clone().u64(..1 << 40)]).unwrap();
+            random.choice([0, 1, u64::MAX, random.clone().u64(..), random.clone().u64(..1 << 33)]).unwrap();
         ledger_of(&tenant).write_all_at(&word.to_le_bytes(), near).unwrap();
 
         probe.ok("timed 1000 1");
@@ -64,12 +68,12 @@ fn a_bus_error_of_the_programs_own_still_ends_it() {
     let machine = TestMachine::new("");
     let mut shell = machine.tenant("--memory 1Gi").command("sh");
     shell.args(["-c", "exec \"$0\" <<END\ninit\nbus-error\nEND"]).arg(probe_program(Route::DLSYM));
-    assert_eq!(shell.output().unwrap().status.signal(), Some(7));
+    assert_eq!(shell.output().unwrap().status.signal(), Some(SIGBUS));
 }
 
 #[test]
 #[ignore = "needs root, to mount file systems"]
-fn a_full_or_read_only_disk_is_named_and_a_stacked_one_works() {
+fn a_full_or_read_only_disk_is_reported_and_an_overlay_file_system_works() {
     let machine = TestMachine::new("");
     let tenant = machine
         .tenant("--memory 1Gi")
@@ -107,10 +111,17 @@ fn a_full_or_read_only_disk_is_named_and_a_stacked_one_works() {
 #[test]
 fn a_programs_handler_gets_its_own_bus_errors_and_not_the_shims() {
     let machine = TestMachine::new("");
-    let script = "{ printf '%s\\n' exit-on-bus-error init 'context 0' 'timed 100 1'; sleep 1
-        truncate --size 0 \"$ALIQUOT_BOARD\"/*; printf '%s\\n' 'timed 5000 3' bus-error; } | \"$0\"";
-    let mut shell = machine.tenant("--cores 50").command("sh");
-    let output = shell.args(["-c", script]).arg(probe_program(Route::DLSYM)).output().unwrap();
-    // The handler exits with the signal's number.
-    assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stdout).lines().count()), (Some(7), 5));
+    let mut probe = machine.tenant("--cores 50").probe(Route::DLSYM);
+    for command in ["exit-on-bus-error", "init", "context 0", "timed 100 1"] {
+        probe.ok(command);
+    }
+
+    // The shim has its activity record mapped, so its next write to the truncated file raises SIGBUS.
+    let record = fs::read_dir(machine.board()).unwrap().next().unwrap().unwrap().path();
+    fs::write(record, "").unwrap();
+    probe.ok("timed 5000 3");
+
+    probe.send("bus-error");
+    // The program's handler exits with the number of the signal.
+    assert_eq!(probe.wait().code(), Some(SIGBUS));
 }

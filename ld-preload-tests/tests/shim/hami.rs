@@ -1,9 +1,9 @@
-//! HAMi's variables under the shim.
+//! The shim obeys the environment variables of HAMi-core, the limiter that many users move from.
 
 use ld_preload_tests::*;
 
-/// The shim, preloaded as HAMi-core would be: with no policy and no ledger.
-fn bare(machine: &TestMachine, cache: &str) -> Tenant {
+/// Preloads the shim as HAMi-core would be preloaded, with no policy and no ledger.
+fn hami_tenant(machine: &TestMachine, cache: &str) -> Tenant {
     let cache = machine.scratch().join(cache);
     let preloaded =
         machine.tenant("").with("LD_PRELOAD", machine.tenant("--cores 30").variable("LD_PRELOAD"));
@@ -11,9 +11,9 @@ fn bare(machine: &TestMachine, cache: &str) -> Tenant {
 }
 
 #[test]
-fn with_no_policy_they_make_one_tenant_of_the_processes_that_share_a_cache() {
+fn with_no_policy_the_processes_that_share_a_cache_file_are_one_tenant() {
     let machine = TestMachine::new("");
-    let tenant = |cache| bare(&machine, cache).with("CUDA_DEVICE_MEMORY_LIMIT", "1000m");
+    let tenant = |cache| hami_tenant(&machine, cache).with("CUDA_DEVICE_MEMORY_LIMIT", "1000m");
     let mut probes = ["one", "one", "other"].map(|cache| tenant(cache).cuda());
     probes.iter_mut().for_each(|probe| _ = probe.ok("fill"));
     assert_eq!(probes.each_ref().map(|probe| machine.process(probe).memory_bytes / MIB), [700, 300, 1000]);
@@ -21,9 +21,9 @@ fn with_no_policy_they_make_one_tenant_of_the_processes_that_share_a_cache() {
 }
 
 #[test]
-fn a_cards_limit_goes_by_nvmls_index_whatever_cuda_calls_the_card() {
+fn a_per_card_limit_uses_nvmls_index_and_not_cudas_ordinal() {
     let machine = TestMachine::new("--cards 16Gi,16Gi,16Gi");
-    let tenant = bare(&machine, "cache")
+    let tenant = hami_tenant(&machine, "cache")
         .with("CUDA_DEVICE_MEMORY_LIMIT_0", "1g")
         .with("CUDA_DEVICE_MEMORY_LIMIT_1", "2g");
     let mut probe = tenant.with("CUDA_VISIBLE_DEVICES", "1,0").cuda();
@@ -34,7 +34,7 @@ fn a_cards_limit_goes_by_nvmls_index_whatever_cuda_calls_the_card() {
 }
 
 #[test]
-fn they_only_tighten_a_policy_and_each_that_is_ignored_says_so_once() {
+fn the_variables_only_tighten_a_policy_and_each_ignored_one_gets_one_warning() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 2Gi");
     for (limit, seen) in [("1g", 1024), ("8g", 2048), ("0", 2048)] {
@@ -53,21 +53,24 @@ fn they_only_tighten_a_policy_and_each_that_is_ignored_says_so_once() {
         assert_eq!(tenant.with(name, value).with("LIBCUDA_LOG_LEVEL", "0").cuda().stderr(), "");
     }
     let mut probe = tenant.with("CUDA_DEVICE_MEMORY_LIMIT", "4096").probe(Route::DLSYM);
-    assert!(probe.status("init") == 800 && probe.stderr().contains("\"4096m\""), "{}", probe.stderr());
+    assert!(
+        probe.status("init") == NOT_PERMITTED && probe.stderr().contains("\"4096m\""),
+        "{}",
+        probe.stderr()
+    );
 }
 
 #[test]
-fn the_sm_limit_is_a_ceiling_unless_the_policy_is_named_default() {
-    let _lock = lock_timed_tests();
+fn the_sm_limit_allows_a_burst_only_if_the_utilization_policy_is_default() {
     let machine = TestMachine::new("--cards 16Gi,16Gi");
     let mut probes = [("0", "force"), ("1", "default")].map(|(card, policy)| {
         let tenant =
-            bare(&machine, card).with("CUDA_DEVICE_SM_LIMIT", "30").with("CUDA_VISIBLE_DEVICES", card);
+            hami_tenant(&machine, card).with("CUDA_DEVICE_SM_LIMIT", "30").with("CUDA_VISIBLE_DEVICES", card);
         tenant.with("GPU_CORE_UTILIZATION_POLICY", policy).cuda()
     });
     probes.iter_mut().for_each(|probe| _ = probe.ok("spin-kernel 5000 0"));
-    let [ceiling, floor] = [0, 1].map(|card| (card, probes[card].pid()));
-    eventually("each has its share", || {
-        (machine.busy_percent(ceiling) - 30.0).abs() < 6.0 && machine.busy_percent(floor) > 70.0
-    });
+
+    let card_time = CardTime::measure(&machine);
+    card_time.assert_share("the policy \"force\"", &[probes[0].pid()], 30.0);
+    card_time.assert_share("the policy \"default\"", &[probes[1].pid()], 98.0);
 }

@@ -113,7 +113,6 @@ fn installing_again_leaves_a_running_process_its_library() {
 #[test]
 #[ignore = "needs glibc 2.17 and 2.31 from scripts/install-test-tools"]
 fn the_share_holds_under_old_glibcs() {
-    let _lock = lock_timed_tests();
     let (machine, root) = (TestMachine::new("--host-pids"), tool("conda/x86_64-conda-linux-gnu/sysroot"));
     let [sysroot, start_files] = ["--sysroot=@", "-B@/usr/lib64"].map(|flag| flag.replace('@', text(&root)));
     let program = compile("probe.c", "probe-2.17", &["-fPIC", &sysroot, &start_files]);

@@ -1,11 +1,13 @@
-//! Every kind of memory in `programs/memory_kinds.h`, judged by the card's own books.
+//! The cap counts every kind of memory in `programs/memory_kinds.h`. A simulated context takes 300 MiB.
+
+use std::time::Duration;
 
 use ld_preload_tests::*;
 
 const CAP: u64 = 1024 * MIB;
 const PIECE: u64 = 64 * MIB;
 
-/// Their size is known beforehand, so the card never holds more than the cap.
+/// The kinds whose size the shim knows before the call. The card never holds more of them than the cap.
 pub const RESERVED_FIRST: [&str; 18] = [
     "linear",
     "linear-freed-async",
@@ -26,11 +28,12 @@ pub const RESERVED_FIRST: [&str; 18] = [
     "context",
     "gl-context",
 ];
-/// Only the driver knows their size, so it may hold one more for a moment.
-pub const UNDONE: [&str; 8] =
+/// The kinds whose size only the driver knows. The shim undoes a call that went over the cap, so the card may hold
+/// one allocation too many for a moment.
+pub const MEASURED_AFTERWARDS: [&str; 8] =
     ["array", "array-3d", "mipmap", "module", "library", "queried", "stack", "green"];
 
-/// Fills a tenant with one kind, gives that back, and fills it with plain memory.
+/// Fills a share with one kind of memory, frees that, and checks that plain memory can then fill the share exactly.
 fn assert_capped(flags: &str, route: Route, kind: &str) {
     let machine = TestMachine::new(flags);
     let tenant = machine.tenant("--memory 1Gi");
@@ -48,7 +51,7 @@ fn assert_capped(flags: &str, route: Route, kind: &str) {
         "{case}: {} MiB",
         card.used_bytes / MIB
     );
-    let most = if UNDONE.contains(&kind) { CAP + PIECE } else { CAP };
+    let most = if MEASURED_AFTERWARDS.contains(&kind) { CAP + PIECE } else { CAP };
     assert!(card.peak_used_bytes <= most, "{case}: {} MiB at the peak", card.peak_used_bytes / MIB);
     assert_eq!(probe.ok("info")[1], CAP - card.used_bytes, "{case}");
 
@@ -61,13 +64,16 @@ fn assert_capped(flags: &str, route: Route, kind: &str) {
 #[test]
 fn every_kind_fills_the_share_and_no_more_through_every_route() {
     for route in [Route::Linked, Route::DLSYM, Route::RESOLVER] {
-        RESERVED_FIRST.iter().chain(&UNDONE).for_each(|kind| assert_capped("--host-pids", route, kind));
+        RESERVED_FIRST
+            .iter()
+            .chain(&MEASURED_AFTERWARDS)
+            .for_each(|kind| assert_capped("--host-pids", route, kind));
     }
 }
 
 #[test]
 fn every_kind_is_capped_without_nvml() {
-    for kind in RESERVED_FIRST.iter().chain(&UNDONE).filter(|kind| **kind != "exported") {
+    for kind in RESERVED_FIRST.iter().chain(&MEASURED_AFTERWARDS).filter(|kind| **kind != "exported") {
         assert_capped("--unsupported nvmlInit_v2,nvmlInitWithFlags", Route::DLSYM, kind);
     }
 }
@@ -101,7 +107,7 @@ fn what_a_pool_keeps_counts_until_it_is_trimmed() {
 }
 
 #[test]
-fn a_pool_that_shrinks_at_a_wait_leaves_its_room_to_a_sibling() {
+fn memory_that_a_pool_releases_at_a_wait_is_free_for_a_sibling() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 2Gi");
     let (mut first, mut sibling) = (tenant.cuda(), tenant.cuda());
@@ -119,7 +125,7 @@ fn small_pieces_of_a_pool_use_what_it_has_reserved_and_never_make_it_overshoot()
 }
 
 #[test]
-fn a_pools_first_step_is_undone_if_it_does_not_fit() {
+fn a_pools_first_growth_is_undone_if_it_does_not_fit() {
     for flags in ["", "--unsupported cuEventCreate", "--unsupported cuEventQuery"] {
         let machine = TestMachine::new(flags);
         let mut probe = machine.tenant("--memory 310Mi").cuda();
@@ -145,6 +151,7 @@ fn reserving_addresses_is_free_and_blocks_outlive_their_context() {
 #[test]
 fn the_hosts_memory_is_free_and_a_numa_node_is_never_taken_for_a_card() {
     let machine = TestMachine::new("");
+    // Location type 2 is the host, and type 3 is one of its NUMA nodes.
     for (place, kind) in
         ["2 0", "3 0", "3 3", "3 9"].iter().flat_map(|place| [(place, "block"), (place, "graph")])
     {
@@ -191,7 +198,6 @@ fn a_locality_domain_is_charged_to_its_card() {
 
 #[test]
 fn a_free_that_is_still_queued_makes_room() {
-    let _lock = lock_timed_tests();
     let machine = TestMachine::new("");
     let mut probe = machine.tenant("--memory 1Gi").cuda();
     probe.ok(&format!("free-behind-kernel {} 100000", 512 * MIB));
@@ -200,15 +206,16 @@ fn a_free_that_is_still_queued_makes_room() {
 }
 
 #[test]
-fn a_refusal_does_not_wait_for_a_collective_that_the_thread_has_yet_to_complete() {
+fn an_allocation_does_not_hang_on_a_free_that_is_queued_behind_an_unfinished_collective() {
     for flags in ["", "--unsupported cuEventCreate"] {
         let machine = TestMachine::new(flags);
         let mut probe = machine.tenant("--memory 1Gi").cuda();
         probe.ok(&format!("free-behind-kernel {} 0", 512 * MIB));
-        let began = std::time::Instant::now();
+        let mut clock = ProgressClock::start(&[probe.pid()]);
         assert_eq!(probe.allocate("linear", 512 * MIB), None, "{flags}");
-        assert!(began.elapsed().as_secs() < 2, "{flags}");
+        assert!(clock.elapsed() < Duration::from_secs(2), "{flags}");
 
+        // A peer joins the collective, which lets the queued free complete.
         machine.tenant("").cuda().ok(&format!("free-behind-kernel {MIB} 0"));
         probe.ok("wait");
         assert!(probe.allocate("linear", 512 * MIB).is_some(), "{flags}");
@@ -231,7 +238,7 @@ fn imported_memory_is_not_counted_again_whether_or_not_nvml_shows_it() {
 }
 
 #[test]
-fn code_cannot_hide_behind_managed_memory_that_nvml_leaves_out() {
+fn code_is_counted_even_where_nvml_leaves_managed_memory_out() {
     let machine = TestMachine::new("--managed-unlisted");
     let mut probe = machine.tenant("--memory 1Gi").cuda();
     probe.allocate("managed", 400 * MIB);
@@ -239,11 +246,11 @@ fn code_cannot_hide_behind_managed_memory_that_nvml_leaves_out() {
 }
 
 #[test]
-fn what_a_launch_takes_unasked_is_counted_at_once_and_goes_over_only_once() {
+fn memory_that_the_driver_takes_for_a_launch_is_counted_at_once_and_exceeds_the_cap_only_once() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 1Gi");
     let mut probe = tenant.cuda();
-    probe.ok("deep-kernel 2048");
+    probe.ok("large-stack-kernel 2048");
     assert_eq!([tenant.charged_bytes(0), machine.card(0).used_bytes], [518 * MIB; 2]);
 
     let tokens = probe.fill_with("launched", PIECE);
@@ -256,7 +263,7 @@ fn what_a_launch_takes_unasked_is_counted_at_once_and_goes_over_only_once() {
 }
 
 #[test]
-fn a_heap_counts_from_its_limit_though_the_driver_takes_it_at_a_launch() {
+fn a_heap_counts_as_soon_as_its_limit_is_set() {
     let machine = TestMachine::new("");
     let mut probe = machine.tenant("--memory 1Gi").cuda();
     probe.ok("timed 1 1");
@@ -271,7 +278,7 @@ fn a_heap_counts_from_its_limit_though_the_driver_takes_it_at_a_launch() {
 }
 
 #[test]
-fn a_green_context_brings_the_primary_one_and_takes_its_memory_along() {
+fn a_green_context_is_charged_with_the_primary_context_and_frees_both_when_destroyed() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 1Gi");
     let mut probe = tenant.probe(Route::RESOLVER);
@@ -287,7 +294,7 @@ fn a_green_context_brings_the_primary_one_and_takes_its_memory_along() {
 }
 
 #[test]
-fn idle_pools_make_room_for_what_only_the_driver_can_size() {
+fn idle_pools_are_trimmed_for_memory_whose_size_only_the_driver_knows() {
     for kind in ["module", "array", "stack"] {
         let machine = TestMachine::new("");
         let mut probe = machine.tenant("--memory 1Gi").cuda();
@@ -299,7 +306,7 @@ fn idle_pools_make_room_for_what_only_the_driver_can_size() {
 }
 
 #[test]
-fn a_heap_that_is_not_yet_taken_is_not_lent_to_the_stack() {
+fn the_stack_cannot_grow_into_a_heap_that_the_driver_has_yet_to_allocate() {
     let machine = TestMachine::new("");
     let mut probe = machine.tenant("--memory 1Gi").cuda();
     probe.ok("timed 1 1");
@@ -310,7 +317,7 @@ fn a_heap_that_is_not_yet_taken_is_not_lent_to_the_stack() {
 }
 
 #[test]
-fn counting_a_pool_does_not_ruin_a_capture() {
+fn counting_a_pool_does_not_invalidate_a_capture() {
     let machine = TestMachine::new("");
     let mut probe = machine.tenant("--memory 1Gi").cuda();
     probe.allocate("pool", PIECE).unwrap();

@@ -1,4 +1,4 @@
-//! Policies that list cards, and policies that are replaced while their tenant runs.
+//! Policy files: those that list cards, and those that are replaced while their tenant runs.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -9,7 +9,8 @@ use std::time::Duration;
 use aliquot_simulator::CardIdentity;
 use ld_preload_tests::*;
 
-/// Writes a policy as the kubelet does: into a new folder, to which it then swaps a link.
+/// Writes a policy as the kubelet does. The file goes into a new folder, and a link is then switched to that folder.
+/// `fields` is the JSON that follows the version.
 fn publish(dir: &Path, fields: &str) {
     fs::create_dir_all(dir).unwrap();
     let version = tempfile::tempdir_in(dir).unwrap().keep();
@@ -19,6 +20,7 @@ fn publish(dir: &Path, fields: &str) {
     let _ = symlink("..data/policy.json", dir.join("policy.json"));
 }
 
+/// Creates a tenant whose policy has these fields, and which `publish` can resize.
 fn tenant_with(machine: &TestMachine, fields: &str) -> Tenant {
     publish(machine.scratch(), fields);
     machine
@@ -26,25 +28,30 @@ fn tenant_with(machine: &TestMachine, fields: &str) -> Tenant {
         .with("ALIQUOT_POLICY", machine.scratch().join("policy.json").to_str().unwrap())
 }
 
+/// Replaces the policy, and checks that the probe sees its new cap in the promised time.
 #[track_caller]
 fn resize(machine: &TestMachine, probe: &mut Probe, fields: &str, total_mib: u64) {
     publish(machine.scratch(), fields);
-    eventually("the process has the new cap", || probe.ok("total 0")[0] == total_mib * MIB);
+    within(RESIZE_DEADLINE, probe.pid(), "the process has the new cap", || {
+        probe.ok("total 0")[0] == total_mib * MIB
+    });
 }
 
 #[test]
-fn following_a_policy_neither_opens_it_nor_keeps_a_process_alive() {
+fn watching_a_policy_neither_reads_it_nor_keeps_a_process_alive() {
     let machine = TestMachine::new("");
     let mut probe = tenant_with(&machine, r#","memory":"2Gi""#).cuda();
-    let reads = || fs::read_to_string(format!("/proc/{}/io", probe.pid())).unwrap();
-    let before = reads();
+    let bytes_read = || {
+        let io = fs::read_to_string(format!("/proc/{}/io", probe.pid())).unwrap();
+        io.lines().find(|line| line.starts_with("rchar:")).unwrap().to_owned()
+    };
+    let before = bytes_read();
+    // The shim checks the policy twice in this time.
     sleep(Duration::from_millis(1200));
-    assert_eq!(reads(), before);
+    assert_eq!(bytes_read(), before);
 
-    probe.send("leave-main");
-    eventually("the process has ended", || {
-        fs::read_dir(format!("/proc/{}/task", probe.pid())).unwrap().count() == 1
-    });
+    probe.send("exit-main-thread");
+    assert!(probe.wait().success(), "{}", probe.stderr());
 }
 
 #[test]
@@ -71,16 +78,18 @@ fn listed_cards_have_their_own_caps_and_the_rest_are_denied() {
 fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
     let machine = TestMachine::new("");
     let tenant = tenant_with(&machine, r#","cores":"100""#);
-    let (mut probe, mut onlooker) = (tenant.cuda(), tenant.probe(Route::DLSYM));
+    let (mut probe, mut reader) = (tenant.cuda(), tenant.probe(Route::DLSYM));
     let held = probe.allocate("linear", 1500 * MIB);
     probe.ok("timed 100 1");
     let graph = probe.ok("replay 0")[0];
-    assert_eq!(onlooker.ok("nvml-memory")[0], 16384 * MIB);
+    assert_eq!(reader.ok("nvml-memory")[0], 16384 * MIB);
 
     resize(&machine, &mut probe, r#","memory":"1Gi""#, 1024);
 
     assert_eq!((probe.allocate("linear", 2 * MIB), probe.ok("info")[1]), (None, 0));
-    eventually("NVML has the new cap", || onlooker.ok("nvml-memory")[..2] == [1024 * MIB, 0]);
+    within(RESIZE_DEADLINE, reader.pid(), "NVML has the new cap", || {
+        reader.ok("nvml-memory")[..2] == [1024 * MIB, 0]
+    });
     probe.ok("timed 100 1");
     probe.ok(&format!("replay {graph}"));
     probe.free(held);
@@ -92,43 +101,46 @@ fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
 }
 
 #[test]
-fn a_policy_that_is_spoiled_or_deleted_keeps_the_last_limits() {
+fn a_policy_that_is_invalid_or_deleted_keeps_the_last_limits() {
     let machine = TestMachine::new("");
     let mut probe = tenant_with(&machine, r#","memory":"1Gi""#).cuda();
     publish(machine.scratch(), r#","memory":"lots""#);
-    eventually("it complains", || probe.stderr().contains("the share stays as it was"));
+    eventually("the shim reports the invalid policy", || {
+        probe.stderr().contains("the share stays as it was")
+    });
     assert_eq!(probe.ok("total 0")[0], 1024 * MIB);
 
     resize(&machine, &mut probe, r#","memory":"2Gi""#, 2048);
     fs::remove_file(machine.scratch().join("policy.json")).unwrap();
-    eventually("it complains again", || probe.stderr().contains("No such file"));
+    eventually("the shim reports the missing policy", || probe.stderr().contains("No such file"));
     probe.ok("fill");
     assert_eq!(machine.process(&probe).memory_bytes, 2048 * MIB);
 }
 
 #[test]
 fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
-    let _lock = lock_timed_tests();
     let machine = TestMachine::new("");
     let mut probe = tenant_with(&machine, r#","memory":"1Gi""#).cuda();
-    // Each stream has a lease of its own, and all of them must end.
+    // The new limits must reach the launches on all four streams, whose budgets were granted under the old ones.
     probe.ok("spin-four-streams 4000 1");
-    for (fields, expected) in [
-        ("", 80.0..101.0),
-        (r#","cores":"20""#, 14.0..26.0),
-        (r#","cores":"50""#, 44.0..56.0),
-        ("", 80.0..101.0),
-    ] {
-        publish(machine.scratch(), fields);
-        eventually(&format!("it has {expected:?}"), || {
-            expected.contains(&machine.busy_percent((0, probe.pid())))
-        });
+    CardTime::during(&machine, || sleep(Duration::from_secs(1))).assert_at_least(
+        "no limit",
+        &[probe.pid()],
+        80.0,
+    );
+
+    for (cap_gib, cores, share) in
+        [(2, r#","cores":"20""#, 20.0), (3, r#","cores":"50""#, 50.0), (4, "", 95.0)]
+    {
+        // The change of cap shows when the shim has read the policy.
+        resize(&machine, &mut probe, &format!(r#","memory":"{cap_gib}Gi"{cores}"#), cap_gib * 1024);
+        assert_shares(&machine, &[("the resized process", vec![probe.pid()], share)]);
     }
 }
 
 #[test]
 #[ignore = "needs root, for namespaces"]
-fn a_container_with_the_boards_folder_posts_its_notice_there() {
+fn a_container_that_mounts_the_board_publishes_its_activity_record_there() {
     let machine = TestMachine::new("");
     let (policy, board) = (machine.scratch().join("policy"), machine.scratch().join("card-wide"));
     publish(&policy, r#","cores":"30","burst":true"#);
@@ -140,7 +152,7 @@ fn a_container_with_the_boards_folder_posts_its_notice_there() {
     let start = |mounts| {
         Probe::start(&mut machine.in_container(&tenant, mounts, &probe_program(Route::DLSYM))).with_context()
     };
-    let (mut with, mut without) = (start(&mounts), start(&mounts[..1]));
+    let (with, without) = (start(&mounts), start(&mounts[..1]));
 
     assert_eq!((fs::read_dir(board).unwrap().count(), with.stderr()), (1, String::new()));
     assert!(without.stderr().contains("burst and priority have no effect"));

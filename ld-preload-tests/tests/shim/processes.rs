@@ -1,11 +1,11 @@
-//! Many processes, one budget.
+//! All the processes of a tenant share one memory cap, however they race, hang, fork or die.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use ld_preload_tests::*;
 
-/// Gives every probe each command at once.
+/// Runs each command in all the probes at the same time. Every one must succeed.
 fn together(probes: &mut [Probe], commands: &[&str]) {
     for command in commands {
         probes.iter_mut().for_each(|probe| probe.send(command));
@@ -25,17 +25,19 @@ fn processes_that_start_and_fill_together_never_overshoot() {
 }
 
 #[test]
-fn processes_that_fight_for_the_last_room_never_both_get_it() {
+fn of_processes_that_race_for_the_last_free_memory_only_one_gets_it() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 2Gi");
     let mut probes = [(); 4].map(|()| tenant.cuda());
     probes.iter_mut().for_each(|probe| probe.send(&format!("churn {}", 600 * MIB)));
+    // Four contexts take 1200 MiB, which leaves enough for one allocation at a time.
+    eventually("one has allocated", || machine.card(0).peak_used_bytes >= 1800 * MIB);
     sleep(Duration::from_secs(1));
     assert_eq!(machine.card(0).peak_used_bytes, 1800 * MIB);
 }
 
 #[test]
-fn of_first_contexts_that_race_as_many_stay_as_fit() {
+fn when_first_contexts_race_exactly_those_that_fit_are_kept() {
     let machine = TestMachine::new("--context-ms 100");
     let tenant = machine.tenant("--memory 1Gi");
     let mut probes = [(); 6].map(|()| tenant.probe(Route::DLSYM));
@@ -46,7 +48,7 @@ fn of_first_contexts_that_race_as_many_stay_as_fit() {
 }
 
 #[test]
-fn two_contexts_and_their_blocks_stay_within_the_cap_and_match_the_view() {
+fn two_contexts_and_tsurvivor_blocks_stay_within_the_cap_and_match_the_view() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 1Gi");
     let mut probes = [tenant.cuda(), tenant.cuda()];
@@ -61,9 +63,7 @@ fn a_process_that_hangs_in_the_driver_holds_nobody_up_and_its_bytes_come_back() 
         let tenant = machine.tenant("--memory 1Gi");
         let mut stuck = tenant.with("SIMULATED_GPU_HANG", function).probe(Route::DLSYM);
         ["init", "context 0", &format!("churn {}", 500 * MIB)].iter().for_each(|command| stuck.send(command));
-        while !stuck.stderr().contains("hanging") {
-            sleep(Duration::from_millis(5));
-        }
+        eventually("the process hangs", || stuck.stderr().contains("hanging"));
 
         let mut others = Vec::from_iter((0..16).map(|_| tenant.probe(Route::RESOLVER)));
         together(&mut others, &["init", "context 0"]);
@@ -77,17 +77,18 @@ fn a_process_that_hangs_in_the_driver_holds_nobody_up_and_its_bytes_come_back() 
 fn after_a_kill_at_any_point_the_very_next_allocation_has_the_bytes() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 2Gi");
-    let mut heir = tenant.cuda();
+    let mut survivor = tenant.cuda();
     for round in 0..150 {
         let mut victim = tenant.probe(Route::DLSYM);
         ["init", "context 0", &format!("churn {}", 500 * MIB)]
             .iter()
             .for_each(|command| victim.send(command));
+        // Each round kills the process a little later in its life.
         sleep(Duration::from_micros(round * 40));
         drop(victim);
-        let all = heir.allocate("linear", 1748 * MIB);
+        let all = survivor.allocate("linear", 1748 * MIB);
         assert!(all.is_some(), "round {round}");
-        heir.free(all);
+        survivor.free(all);
     }
 }
 
@@ -108,14 +109,14 @@ fn a_process_keeps_its_bytes_through_fork_and_closed_files_and_loses_them_at_exe
 fn a_killed_process_returns_its_memory_if_its_child_has_closed_the_drivers_files() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 2Gi");
-    let (mut victim, mut heir) = (tenant.cuda(), tenant.cuda());
+    let (mut victim, mut survivor) = (tenant.cuda(), tenant.cuda());
     victim.ok("fill");
-    victim.ok("fork 5 1");
-    assert_eq!(heir.status("alloc 1"), OUT_OF_MEMORY);
+    victim.ok("fork 30 1");
+    assert_eq!(survivor.status("alloc 1"), OUT_OF_MEMORY);
 
     drop(victim);
 
-    assert!(heir.allocate("linear", 1748 * MIB).is_some());
+    assert!(survivor.allocate("linear", 1748 * MIB).is_some());
 }
 
 #[test]
@@ -134,7 +135,7 @@ fn what_a_child_keeps_on_the_card_is_charged_until_it_ends() {
         assert_eq!([machine.card(0).peak_used_bytes, tenant.charged_bytes(0)], [2048 * MIB; 2], "{flags}");
 
         stdout_of(std::process::Command::new("sh").args(["-c", &format!("kill {child}")]));
-        eventually("the card has let go", || machine.card(0).used_bytes == 748 * MIB);
+        eventually("the card has freed the child's memory", || machine.card(0).used_bytes == 748 * MIB);
         assert!(successor.allocate("linear", 1300 * MIB).is_some(), "{flags}");
     }
 }
@@ -144,7 +145,7 @@ fn what_a_child_keeps_after_an_exec_is_charged_once() {
     let machine = TestMachine::new("--host-pids");
     let tenant = machine.tenant("--memory 2Gi");
     let mut probe = tenant.cuda();
-    for command in ["fork 10", "exec", "init", "context 0", "fill"] {
+    for command in ["fork 30", "exec", "init", "context 0", "fill"] {
         probe.ok(command);
     }
     assert_eq!([machine.card(0).peak_used_bytes, tenant.charged_bytes(0)], [2048 * MIB; 2]);
@@ -152,7 +153,7 @@ fn what_a_child_keeps_after_an_exec_is_charged_once() {
 
 #[test]
 #[ignore = "needs root, to become another user and to make PID namespaces"]
-fn other_users_and_processes_with_one_pid_share_the_budget() {
+fn other_users_and_processes_with_one_pid_share_the_cap() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 2Gi");
     let start = |user| {
@@ -173,8 +174,7 @@ fn other_users_and_processes_with_one_pid_share_the_budget() {
 }
 
 #[test]
-fn host_pids_and_a_restless_neighbour_confuse_neither_cap() {
-    let _lock = lock_timed_tests();
+fn both_limits_hold_with_host_pids_while_other_processes_keep_starting() {
     let machine = TestMachine::new("--host-pids --cards 16Gi,16Gi --context-ms 20");
     let (tenant, outside) = (machine.tenant("--memory 5800Mi --cores 30"), machine.tenant(""));
     let mut probes = [tenant.probe(Route::DLSYM), tenant.probe(Route::DLSYM)];
@@ -191,7 +191,10 @@ fn host_pids_and_a_restless_neighbour_confuse_neither_cap() {
         }
     });
     assert_eq!([tenant.charged_bytes(0), tenant.charged_bytes(1)], [4398 * MIB; 2]);
-    assert_shares(&machine, &probes.each_ref().map(|probe| ("one card each", vec![probe.pid()], 30.0)));
+    assert_shares(
+        &machine,
+        &probes.each_ref().map(|probe| ("a process on its own card", vec![probe.pid()], 30.0)),
+    );
 }
 
 #[test]

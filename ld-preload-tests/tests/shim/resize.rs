@@ -1,4 +1,4 @@
-//! `aliquot run --name` and `aliquot set`.
+//! `aliquot set` changes the share of a run that was started with `aliquot run --name`.
 
 use std::process::{Command, Stdio};
 
@@ -14,21 +14,23 @@ fn a_raise_reaches_the_same_process_if_the_card_has_room_and_a_cut_leaves_nothin
     let mut client = machine.run("--name client --memory 2Gi").with_context();
     let _twin = machine.run("--name twin --memory 2Gi").with_context();
     client.allocate("linear", 1236 * MIB).unwrap();
-    let mut stranger = machine.tenant("").cuda();
-    let taken = stranger.allocate("linear", 5000 * MIB);
+    let mut unmanaged = machine.tenant("").cuda();
+    let taken = unmanaged.allocate("linear", 5000 * MIB);
 
-    // Neither the twin's whole share nor what a process with no limit holds can be had.
+    // The raise can take neither the twin's share nor the memory that the unmanaged process holds.
     assert_refused(&mut set(&machine, "client --memory 10Gi"), "all but 8908Mi");
-    stranger.free(taken);
+    unmanaged.free(taken);
     assert_eq!(
         stdout_of(&mut set(&machine, "client --memory 10Gi")),
         "client now has memory 10Gi, no cores limit\n"
     );
-    eventually("the raise arrives", || client.allocate("linear", 8000 * MIB).is_some());
+    within(RESIZE_DEADLINE, client.pid(), "the raise has arrived", || {
+        client.allocate("linear", 8000 * MIB).is_some()
+    });
     assert_refused(&mut set(&machine, "twin --memory 50%"), "all but 5716Mi");
 
     stdout_of(&mut set(&machine, "client --memory 1Gi"));
-    eventually("the cut arrives", || client.ok("info") == [1024 * MIB, 0, 0]);
+    within(RESIZE_DEADLINE, client.pid(), "the cut has arrived", || client.ok("info") == [1024 * MIB, 0, 0]);
     assert_eq!((client.allocate("linear", MIB), machine.process(&client).memory_bytes), (None, 9536 * MIB));
 }
 
@@ -74,7 +76,7 @@ fn a_tenant_can_cut_its_share_and_cannot_raise_it_even_with_its_variables_gone()
 }
 
 #[test]
-fn a_name_belongs_to_one_living_run_and_mistakes_are_named() {
+fn a_name_belongs_to_one_live_run_and_mistakes_are_explained() {
     let machine = TestMachine::new("");
     let (mut named, mut unnamed) = (machine.run("--name job --cores 30"), machine.run("--cores 30"));
     let pid = [&mut named, &mut unnamed].map(|run| run.ok("pid")[0])[1];

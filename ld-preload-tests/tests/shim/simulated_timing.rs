@@ -1,4 +1,4 @@
-//! The simulated driver's timing, through its libraries, against what was measured on an H200.
+//! The simulated driver's libraries take the same times as the H200 that they were modelled on.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ld_preload_tests::*;
 use serde_json::Value;
 
-/// The figures of `programs/timing.c`, by name.
+/// Runs one measurement of `programs/timing.c`, and returns its figures by name.
 fn measure(machine: &TestMachine, what: &str) -> BTreeMap<String, u64> {
     let output = stdout_of(machine.tenant("").command(compile("timing.c", "timing", &["-O2"])).arg(what));
     let figure = |(name, figure): (&str, &str)| (name.to_owned(), figure.parse().unwrap());
@@ -19,16 +19,17 @@ fn kernels_and_events_take_the_card_time_that_they_take_on_an_h200() {
     for (name, expected) in [("queued", 2900), ("plain", 1500), ("timed", 3600), ("untimed", 1500)] {
         assert!(nanoseconds[name].abs_diff(expected) <= 10, "{name}: {nanoseconds:?}");
     }
-    // The simulator's own work in a launch is in this one.
+    // On an idle card, the time includes the simulator's own work in the launch call.
     assert!((8100..10_000).contains(&nanoseconds["idle"]), "{nanoseconds:?}");
 }
 
 #[test]
 fn calls_take_the_hosts_time_unless_that_is_turned_off() {
-    let [paid, free] = ["", "--no-host-costs"].map(|flags| measure(&TestMachine::new(flags), "host"));
+    let [with_costs, without] =
+        ["", "--no-host-costs"].map(|flags| measure(&TestMachine::new(flags), "host"));
     for (name, cost) in [("launch", 4400), ("timed", 1800), ("untimed", 500), ("query", 500)] {
-        let added = paid[name].saturating_sub(free[name]);
-        assert!((cost * 3 / 4..cost + 700).contains(&added), "{name}: {paid:?} against {free:?}");
+        let added = with_costs[name].saturating_sub(without[name]);
+        assert!((cost * 3 / 4..cost + 700).contains(&added), "{name}: {with_costs:?} against {without:?}");
     }
 }
 
@@ -52,7 +53,7 @@ fn only_a_timed_event_waits_for_a_neighbours_slice() {
 }
 
 #[test]
-fn a_call_for_samples_holds_up_another_processs_allocation_and_is_counted() {
+fn a_call_for_samples_delays_an_allocation_in_another_process_and_is_counted() {
     let machine = TestMachine::new("--sample-call-us 800000");
     let (mut poller, mut other) = (machine.tenant("").cuda(), machine.tenant("").cuda());
     poller.ok("nvml-processes");
@@ -68,7 +69,7 @@ fn a_call_for_samples_holds_up_another_processs_allocation_and_is_counted() {
 }
 
 #[test]
-fn samples_and_lists_each_have_the_pids_of_their_driver() {
+fn samples_and_lists_use_own_or_host_pids_as_the_driver_version_does() {
     for (flags, are_own) in
         [("", [true, true]), ("--pids mixed", [true, false]), ("--pids host", [false, false])]
     {

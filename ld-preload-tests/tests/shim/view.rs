@@ -1,4 +1,7 @@
-//! What a tenant sees of the card.
+//! Inside a tenant, CUDA and NVML show the share as the whole card, and hide the neighbours.
+
+use std::thread::sleep;
+use std::time::Duration;
 
 use ld_preload_tests::*;
 
@@ -15,9 +18,9 @@ fn cuda_and_nvml_report_the_share_as_the_card() {
         let total_free_used = [4096, 4096 - 400, 400].map(|mib| mib * MIB);
         assert_eq!(probe.ok("total 0")[0], total_free_used[0], "{route:?}");
         assert_eq!(probe.ok("info")[..2], total_free_used[..2], "{route:?}");
-        let mut onlooker = tenant.probe(route);
-        assert_eq!(onlooker.ok("nvml-memory"), total_free_used);
-        assert_eq!(onlooker.ok("nvml-memory-v2"), total_free_used);
+        let mut reader = tenant.probe(route);
+        assert_eq!(reader.ok("nvml-memory"), total_free_used);
+        assert_eq!(reader.ok("nvml-memory-v2"), total_free_used);
     }
 }
 
@@ -31,7 +34,7 @@ fn free_memory_is_never_more_than_the_card_has() {
 }
 
 #[test]
-fn only_the_tenants_living_processes_are_listed_under_their_own_pids() {
+fn only_the_tenants_live_processes_are_listed_under_their_own_pids() {
     for flags in ["", "--host-pids"] {
         let machine = TestMachine::new(flags);
         let tenant = machine.tenant("--memory 2Gi");
@@ -51,13 +54,12 @@ fn only_the_tenants_living_processes_are_listed_under_their_own_pids() {
 
 #[test]
 fn utilisation_leaves_the_neighbours_out() {
-    let _lock = lock_timed_tests();
-    // The probe asks from timestamp 0, whose average would take in the time before the work began.
+    // The probe asks for all samples since timestamp 0. Their average would include the time before the work began.
     let machine = TestMachine::new("--host-pids --latest-samples");
     let (mut idle, mut neighbour) =
         (machine.tenant("--memory 2Gi").cuda(), machine.tenant("--memory 2Gi").cuda());
     neighbour.ok("spin-kernel 10000 0");
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    eventually("NVML shows the card as busy", || neighbour.ok("nvml-utilisation")[0] == 100);
     assert_eq!((idle.ok("nvml-utilisation")[0], neighbour.ok("nvml-utilisation")[0]), (0, 100));
     const NOT_FOUND: u64 = 6;
     assert_eq!(
@@ -80,18 +82,31 @@ fn the_view_holds_where_either_library_has_no_uuids() {
 }
 
 #[test]
-fn a_tenant_whose_launches_are_priced_sees_its_own_time_whatever_the_samples_say() {
-    ["--no-process-samples", ""].into_iter().for_each(assert_own_time_is_seen);
+fn a_tenant_with_a_cores_share_sees_its_own_time_where_a_sample_names_one_process() {
+    assert_own_time_is_seen("");
+}
+
+#[test]
+fn a_tenant_with_a_cores_share_sees_its_own_time_where_there_are_no_samples() {
+    assert_own_time_is_seen("--no-process-samples");
 }
 
 fn assert_own_time_is_seen(flags: &str) {
-    let _lock = lock_timed_tests();
     let machine = TestMachine::new(flags);
-    let (tenant, other) = (machine.tenant("--cores 20"), machine.tenant("--cores 60"));
-    let mut probes = [tenant.cuda(), other.cuda()];
-    probes.iter_mut().for_each(|probe| _ = probe.ok("spin-kernel 1000 1"));
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    let mut seen = [(); 5].map(|()| tenant.probe(Route::DLSYM).ok("nvml-utilisation")[0]);
-    seen.sort_unstable();
-    assert!((10..=30).contains(&seen[2]), "{seen:?} {flags}");
+    let tenant = machine.tenant("--cores 20");
+    let (mut probe, mut neighbour) = (tenant.cuda(), machine.tenant("--cores 60").cuda());
+    probe.ok("spin-kernel 1000 0");
+    neighbour.ok("spin-kernel 1000 0");
+
+    // A process that asks only once, as `nvidia-smi` does, is shown a fifth of a second. That figure is coarse.
+    eventually("a new process sees about the share", || {
+        (10..=30).contains(&tenant.probe(Route::DLSYM).ok("nvml-utilisation")[0])
+    });
+
+    // A process that asks again is shown the time since its last question.
+    let mut reader = tenant.probe(Route::DLSYM);
+    reader.ok("nvml-utilisation");
+    let card_time = CardTime::during(&machine, || sleep(Duration::from_secs(3)));
+    let (seen, received) = (reader.ok("nvml-utilisation")[0] as f64, card_time.percent(&[probe.pid()]));
+    assert!((seen - received).abs() <= SHARE_MARGIN, "the tenant saw {seen}%, and received {received:.1}%");
 }
