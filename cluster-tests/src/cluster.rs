@@ -81,17 +81,24 @@ impl Cluster {
 
     /// Installs the chart, adds a node, and returns once the API server is calling the webhook.
     pub fn install(&mut self, mut values: Value) {
-        let (repository_name, root) = (aliquot_image(), self.plane.dir().join(ANY_NODE));
-        values["image"] = json!({ "repository": repository_name, "tag": "latest" });
-        values["paths"] = Value::from_iter(
-            ["kubelet", "cdi", "staticCdi", "state", "run"].map(|it| (it, json!(root.join(it)))),
-        );
+        values["image"] = json!({ "repository": aliquot_image(), "tag": "latest" });
+        values["paths"] = self.node_paths();
         values.as_object_mut().unwrap().entry("simulatedCards").or_insert(json!([{ "memory": "16Gi" }]));
         let file = self.plane.dir().join("values.json");
         fs::write(&file, values.to_string()).unwrap();
-        self.values = values;
         stdout_of(self.helm("install aliquot").arg(repository().join("chart")).arg("--values").arg(file));
+        self.start_chart(values);
+    }
 
+    /// Returns the chart's `paths`, which keep each node's folders inside the control plane's own.
+    pub fn node_paths(&self) -> Value {
+        let root = self.plane.dir().join(ANY_NODE);
+        Value::from_iter(["kubelet", "cdi", "staticCdi", "state", "run"].map(|it| (it, json!(root.join(it)))))
+    }
+
+    /// Adds a node and starts the pods of a chart that Helm has installed with these values.
+    pub fn start_chart(&mut self, values: Value) {
+        self.values = values;
         let service = self.plane.get(&format!("/api/v1/namespaces/{SYSTEM}/services/aliquot-webhook"));
         self.service = Some(Service::listen(text(&service["spec"]["clusterIP"])));
         self.add_node();
