@@ -1,88 +1,99 @@
-//! What a pod was admitted with, and how much of a card that takes.
+//! The shares that a pod was admitted with, and the room that they take on a card. The webhook makes the
+//! booking and sizes the pod's claim from it. The agent reads it back to write each tenant's policy.
 
 use std::ops::Range;
 
 use aliquot_share::{Cores, Memory, Percent, Share};
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Card, Room};
+use crate::card::{Card, Room};
+use crate::names::BOOKING;
+use crate::objects::annotation;
 
 const VERSION: u32 = 1;
 
-/// The shares of one pod. It is stored in the pod, and in the claim as the driver's parameters.
+/// Holds the shares of one pod. It is stored in a pod annotation, and in the claim as the driver's parameters.
 ///
-/// The pod's cards are numbered as slots. A tenant with one card is usually on slot 0, one with two also on slot 1.
+/// The real cards are not known at admission, so the pod's cards are numbered from 0 as *slots*. Tenants
+/// usually start at slot 0: a tenant with one card is on slot 0, and one with two is on slots 0 and 1.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Booking {
     version: u32,
-    /// In the order in which their containers start.
+    /// The tenants are in the order in which their containers start.
     pub tenants: Vec<Tenant>,
-    /// Whether no other pod may be on its cards.
+    /// If this is set, no other pod may be on the pod's cards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclusive: bool,
 }
 
-/// A container with a share.
+/// Describes a container that has a share.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenant {
-    /// The container's name.
+    /// The container has this name.
     pub container: String,
-    /// When it runs.
+    /// The stage says which other tenants run at the same time.
     pub stage: Stage,
-    /// Of each of its cards.
+    /// The tenant has this share of each of its cards.
     pub share: Share,
-    /// How many cards.
+    /// The tenant has this many cards.
     pub cards: u64,
-    /// The slot of the first.
+    /// The tenant's cards fill consecutive slots, starting at this one.
     #[serde(default, rename = "firstSlot")]
     pub first_slot: u64,
 }
 
-/// When a container runs.
+/// Says when in its pod's life a container runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stage {
-    /// To its end, before the next one starts.
+    /// An init container runs to its end before the next container starts.
     Init,
-    /// From its start for as long as the pod: a sidecar or a main container.
+    /// A sidecar or a main container runs from its start until the pod ends.
     Lasting,
 }
 
 impl Tenant {
-    /// A tenant on the pod's first cards.
+    /// Returns a tenant whose cards start at slot 0.
     pub fn new(container: &str, stage: Stage, share: Share, cards: u64) -> Self {
         Self { container: container.to_owned(), stage, share, cards, first_slot: 0 }
     }
 
-    /// The slots of its cards.
+    /// Returns the slots that the tenant's cards fill.
     pub fn slots(&self) -> Range<u64> {
         self.first_slot..self.first_slot.saturating_add(self.cards)
     }
 
-    /// The whole percents that it books on each card.
+    /// Returns the cores that the tenant books on each card, rounded up to a whole percent.
     pub fn cores(&self) -> u64 {
         self.share.cores.map_or(0, |Cores(part)| part.of(10_000).div_ceil(100))
     }
 }
 
 impl Booking {
-    /// A booking in this build's format. In an exclusive one, a container that takes all of a card's time or
-    /// memory shares with no other, as under HAMi.
+    /// Returns a booking in the current format. In an exclusive booking, a lasting tenant that asks for all of
+    /// a card's time or memory gets slots of its own, which is how HAMi treats such a container.
     pub fn new(mut tenants: Vec<Tenant>, exclusive: bool) -> Self {
-        let (mut first, mut end, mut is_taken) = (0, 0, false);
-        for tenant in tenants.iter_mut().filter(|tenant| exclusive && tenant.stage == Stage::Lasting) {
-            let takes_all = tenant.cores() == 100 || tenant.share.memory == Some(Memory::Part(Percent::ALL));
-            if is_taken || takes_all {
-                first = end;
+        if exclusive {
+            let mut first_slot = 0;
+            let mut slots_used = 0;
+            let mut previous_takes_all = false;
+            for tenant in tenants.iter_mut().filter(|tenant| tenant.stage == Stage::Lasting) {
+                let takes_all =
+                    tenant.cores() == 100 || tenant.share.memory == Some(Memory::Part(Percent::ALL));
+                if takes_all || previous_takes_all {
+                    first_slot = slots_used;
+                }
+                tenant.first_slot = first_slot;
+                slots_used = slots_used.max(tenant.slots().end);
+                previous_takes_all = takes_all;
             }
-            tenant.first_slot = first;
-            (end, is_taken) = (end.max(tenant.slots().end), takes_all);
         }
         Self { version: VERSION, tenants, exclusive }
     }
 
-    /// A stored booking, or why it cannot be read.
+    /// Reads a stored booking, such as a claim's parameters. The error says why it cannot be read.
     pub fn from_json(stored: &Value) -> Result<Self, String> {
         if stored["version"] != VERSION {
             return Err(format!("it has version {}, and this aliquot reads {VERSION}", stored["version"]));
@@ -90,53 +101,64 @@ impl Booking {
         Self::deserialize(stored).map_err(|error| error.to_string())
     }
 
-    /// The booking that the webhook left in a pod.
-    pub fn of_pod(pod: &Value) -> Option<Self> {
-        let text = pod["metadata"]["annotations"][crate::names::BOOKING].as_str()?;
+    /// Returns the booking in a pod's annotations, or `None` if it is missing or cannot be read.
+    #[doc(hidden)]
+    pub fn from_metadata(pod: &ObjectMeta) -> Option<Self> {
+        Self::from_annotation(annotation(pod, BOOKING)?)
+    }
+
+    /// Reads the text of a pod's [`BOOKING`] annotation.
+    pub(crate) fn from_annotation(text: &str) -> Option<Self> {
         Self::from_json(&serde_json::from_str(text).ok()?).ok()
     }
 
-    /// How many cards the pod has.
+    /// Returns how many cards the pod has.
     pub fn slots(&self) -> u64 {
         self.tenants.iter().map(|tenant| tenant.slots().end).max().unwrap_or(0)
     }
 
-    /// What the pod books if `card` fills a slot.
-    pub fn room_on(&self, slot: u64, card: &Card) -> Room {
-        let has_whole = self.on(slot).any(|tenant| tenant.share.memory.is_none());
-        Room {
-            memory_mib: self.stated_mib(slot, card).max(if has_whole { card.mib_for(None) } else { 0 }),
-            cores: self.peak(slot, Tenant::cores),
-            seats: if self.exclusive { card.room.seats.max(1) } else { 1 },
-        }
+    /// Returns the tenants that use the card in `slot`.
+    pub fn on(&self, slot: u64) -> impl Iterator<Item = &Tenant> {
+        self.tenants.iter().filter(move |tenant| tenant.slots().contains(&slot))
     }
 
-    /// A tenant's part of the pod's memory on each card. Those without a memory share divide what the
-    /// others leave, so that a quota counts the card once.
+    /// Returns the room that the pod books on `card`, if that card fills `slot`.
+    pub fn room_on(&self, slot: u64, card: &Card) -> Room {
+        let stated_mib = |tenant: &Tenant| tenant.share.memory.map_or(0, |memory| card.mib_for(Some(memory)));
+        let mut memory_mib = self.peak(slot, stated_mib);
+        if self.on(slot).any(|tenant| tenant.share.memory.is_none()) {
+            memory_mib = memory_mib.max(card.usable_mib);
+        }
+        let seats = if self.exclusive { card.room.seats.max(1) } else { 1 };
+        Room { memory_mib, cores: self.peak(slot, Tenant::cores), seats }
+    }
+
+    /// Returns the MiB that a quota charges for a tenant on each of its cards. Tenants with no memory share
+    /// divide the memory that the others leave, so that together they are charged for the card only once.
     pub fn mib_of(&self, tenant: &Tenant, card: &Card) -> u64 {
         if tenant.share.memory.is_some() {
             return card.mib_for(tenant.share.memory);
         }
-        let lasting = || self.on(tenant.first_slot).filter(|it| it.stage == Stage::Lasting);
-        let (rivals, parts): (Vec<_>, _) = match tenant.stage {
-            Stage::Lasting => (lasting().collect(), lasting().filter(|it| it.share.memory.is_none()).count()),
-            Stage::Init => {
-                let earlier = self.on(tenant.first_slot).take_while(|it| *it != tenant);
-                (earlier.filter(|it| it.stage == Stage::Lasting).collect(), 1)
+        let on_card = self.on(tenant.first_slot);
+        let is_lasting = |other: &&Tenant| other.stage == Stage::Lasting;
+        let (charged_first, parts): (Vec<&Tenant>, usize) = match tenant.stage {
+            // An init container runs beside the sidecars that started before it, and beside nothing else.
+            Stage::Init => (on_card.take_while(|other| *other != tenant).filter(is_lasting).collect(), 1),
+            Stage::Lasting => {
+                let (with_memory, without): (Vec<_>, Vec<_>) =
+                    on_card.filter(is_lasting).partition(|other| other.share.memory.is_some());
+                (with_memory, without.len())
             }
         };
-        let counts = |rival: &&Tenant| tenant.stage == Stage::Init || rival.share.memory.is_some();
-        let taken = rivals.into_iter().filter(counts).map(|rival| self.mib_of(rival, card)).sum();
+        let taken = charged_first.into_iter().map(|other| self.mib_of(other, card)).sum();
         (card.usable_mib.saturating_sub(taken) / parts.max(1) as u64).max(1)
     }
 
-    fn stated_mib(&self, slot: u64, card: &Card) -> u64 {
-        self.peak(slot, |tenant| tenant.share.memory.map_or(0, |memory| card.mib_for(Some(memory))))
-    }
-
-    /// The most that is in use at once. Init containers run in turn, beside the sidecars before them.
+    /// Returns the largest total of `amount` over tenants that run at the same time on one slot.
+    /// Init containers run one after another, each beside the sidecars that started before it.
     fn peak(&self, slot: u64, amount: impl Fn(&Tenant) -> u64) -> u64 {
-        let (mut lasting, mut peak) = (0, 0);
+        let mut lasting = 0;
+        let mut peak = 0;
         for tenant in self.on(slot) {
             peak = peak.max(lasting + amount(tenant));
             if tenant.stage == Stage::Lasting {
@@ -144,11 +166,6 @@ impl Booking {
             }
         }
         peak
-    }
-
-    /// The tenants of one of its cards.
-    pub fn on(&self, slot: u64) -> impl Iterator<Item = &Tenant> {
-        self.tenants.iter().filter(move |tenant| tenant.slots().contains(&slot))
     }
 }
 
@@ -161,6 +178,7 @@ mod tests {
         Card { uuid: "GPU-0".into(), model: "A".into(), usable_mib: 16000, room }
     }
 
+    /// Builds a booking from each tenant's stage, memory, cores and number of cards.
     fn booking(tenants: &[(Stage, &str, &str, u64)]) -> Booking {
         let tenant = |(index, &(stage, memory, cores, cards)): (usize, &(Stage, &str, &str, u64))| Tenant {
             container: format!("c{index}"),
@@ -193,7 +211,7 @@ mod tests {
             (Stage::Lasting, "", "20", 1),
         ]);
         assert_eq!(pod.room_on(0, &card()).memory_mib, 16000);
-        let charges = Vec::from_iter(pod.tenants.iter().map(|tenant| pod.mib_of(tenant, &card())));
+        let charges: Vec<_> = pod.tenants.iter().map(|tenant| pod.mib_of(tenant, &card())).collect();
         assert_eq!(charges, [1000, 15000, 7500, 7500]);
     }
 

@@ -1,127 +1,212 @@
-//! A watched set of objects, of which only a digest is kept.
+//! Keeps a set of Kubernetes objects in memory and up to date, so that reading them costs no API call.
+//!
+//! `kube`'s reflector stores whole objects. This cache lets the caller trim each object to a type of its own
+//! first. That keeps memory small, and hides changes to the fields that the caller does not read.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, PartialObjectMeta};
+use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
-use kube::{Client, Resource};
+use kube::{Api, Resource, ResourceExt};
 use parking_lot::{RwLock, RwLockReadGuard};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::api;
+/// A list arrives in pages of this many objects, which is the most that are ever in memory untrimmed.
+const PAGE_SIZE: u32 = 50;
 
-const RETRY: Duration = Duration::from_secs(2);
-/// Small, since a page is the most that is ever in memory whole.
-const PAGE: u32 = 50;
-
-/// A namespace, empty if there is none, and a name.
+/// Identifies an object by its namespace, which is empty if it has none, and its name.
 pub type Key = (String, String);
 
-/// The digests of the objects that are there now. It follows them for as long as the process runs.
+/// Holds a trimmed copy, of type `T`, of each watched object. All clones share one watch, which runs for as
+/// long as the process does.
 pub struct Cache<T> {
-    digests: Arc<RwLock<BTreeMap<Key, T>>>,
-    /// Whether the first list has come. It is sent again at each change.
+    entries: Arc<RwLock<BTreeMap<Key, T>>>,
+    /// The value becomes true once the first list has arrived, and is sent again at each change.
     is_filled: watch::Receiver<bool>,
 }
 
+/// Names a [`Cache`] whose entries are reference-counted, so that a reader can keep them across an `await`.
+#[doc(hidden)]
+pub type ObjectCache<T> = Cache<Arc<T>>;
+
 impl<T> Clone for Cache<T> {
     fn clone(&self) -> Self {
-        Self { digests: self.digests.clone(), is_filled: self.is_filled.clone() }
+        Self { entries: self.entries.clone(), is_filled: self.is_filled.clone() }
+    }
+}
+
+impl<T: PartialEq + Send + Sync + 'static> ObjectCache<T> {
+    /// Starts to watch the selected objects, and stores what `trim` returns for each. An object for which it
+    /// returns `None` is left out. With an `Api<PartialObjectMeta<K>>`, the API server sends only metadata.
+    #[doc(hidden)]
+    pub fn watch<K>(api: Api<K>, selection: Config, trim: impl Fn(K) -> Option<T> + Send + 'static) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        Self::spawn(api, selection, move |object| trim(object).map(Arc::new))
+    }
+
+    /// Returns the object with this name. The namespace is `None` for a kind that has no namespaces.
+    #[doc(hidden)]
+    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<T>> {
+        self.read().get(&(namespace.unwrap_or_default().to_owned(), name.to_owned())).cloned()
+    }
+
+    /// Returns every object, sorted by namespace and then by name.
+    #[doc(hidden)]
+    pub fn all(&self) -> Arc<[Arc<T>]> {
+        self.read().values().cloned().collect()
     }
 }
 
 impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
-    /// Follows the selected objects of kind `K`. Those of which `digest` makes nothing are left out.
-    pub fn follow<K: Resource<DynamicType = ()>>(
-        client: &Client,
-        selection: Config,
-        digest: impl Fn(Value) -> Option<T> + Send + 'static,
-    ) -> Self {
-        Self::start(api::of::<K>(client, None), selection, move |object| digest(api::to_json(object)))
-    }
-
-    /// The same, where the digest needs only the metadata, which is all that is then sent.
-    pub fn follow_metadata<K: Resource<DynamicType = ()>>(
-        client: &Client,
-        selection: Config,
-        digest: impl Fn(Value) -> Option<T> + Send + 'static,
-    ) -> Self {
-        let api =
-            Api::<PartialObjectMeta<DynamicObject>>::all_with(client.clone(), &ApiResource::erase::<K>(&()));
-        Self::start(api, selection, move |object| digest(json!({ "metadata": object.metadata })))
-    }
-
-    fn start<O>(api: Api<O>, selection: Config, digest: impl Fn(O) -> Option<T> + Send + 'static) -> Self
-    where
-        O: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
-        let (changes, is_filled) = watch::channel(false);
-        let cache = Self { digests: Arc::default(), is_filled };
-        let digests = cache.digests.clone();
-        let key = |object: &O| {
-            let metadata = object.meta();
-            (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
-        };
-        tokio::spawn(async move {
-            let what = api.resource_url().to_owned();
-            let mut events = watcher(api, selection.page_size(PAGE)).boxed();
-            // A new list replaces the old one whole, so what went while the watch was down goes too.
-            let mut listed = BTreeMap::new();
-            while let Some(event) = events.next().await {
-                let (key, now) = match event {
-                    Ok(Event::Apply(object)) => (key(&object), digest(object)),
-                    Ok(Event::Delete(object)) => (key(&object), None),
-                    Ok(Event::Init) => {
-                        listed.clear();
-                        continue;
-                    }
-                    Ok(Event::InitApply(object)) => {
-                        listed.extend(Some(key(&object)).zip(digest(object)));
-                        continue;
-                    }
-                    Ok(Event::InitDone) => {
-                        *digests.write() = std::mem::take(&mut listed);
-                        changes.send_replace(true);
-                        continue;
-                    }
-                    Err(error) => {
-                        log::warn!("cannot watch {what}: {error}");
-                        tokio::time::sleep(RETRY).await;
-                        continue;
-                    }
-                };
-                let mut digests = digests.write();
-                if digests.get(&key) != now.as_ref() {
-                    match now {
-                        Some(now) => digests.insert(key, now),
-                        None => digests.remove(&key),
-                    };
-                    changes.send_modify(|_| ());
-                }
-            }
-        });
-        cache
-    }
-
-    /// What is known now. Do not keep it across a wait.
+    /// Returns the current entries. The guard blocks updates, so do not hold it across an `await`.
     pub fn read(&self) -> RwLockReadGuard<'_, BTreeMap<Key, T>> {
-        self.digests.read()
+        self.entries.read()
     }
 
-    /// Waits for the first list.
+    /// Waits until the first list has arrived.
     pub async fn filled(mut self) -> Self {
         let _ = self.is_filled.wait_for(|&is_filled| is_filled).await;
         self
     }
 
-    /// Waits until a digest has changed since this copy last waited.
+    /// Waits until an entry has changed since this clone last waited.
     pub async fn changed(&mut self) {
         let _ = self.is_filled.changed().await;
+    }
+
+    /// Starts the task that lists and then watches the objects. It logs each error, and retries with a backoff.
+    pub(crate) fn spawn<K>(
+        api: Api<K>,
+        selection: Config,
+        trim: impl Fn(K) -> Option<T> + Send + 'static,
+    ) -> Self
+    where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let (changes, is_filled) = watch::channel(false);
+        let cache = Self { entries: Arc::default(), is_filled };
+        let mut writer = Writer { entries: cache.entries.clone(), listed: BTreeMap::new() };
+        tokio::spawn(async move {
+            let url = api.resource_url().to_owned();
+            let mut events = watcher(api, selection.page_size(PAGE_SIZE)).default_backoff().boxed();
+            while let Some(event) = events.next().await {
+                match event.map(|event| writer.apply(event, &trim)) {
+                    Ok(true) => _ = changes.send_replace(true),
+                    Ok(false) => {}
+                    Err(error) => log::warn!("cannot watch {url}: {error}"),
+                }
+            }
+        });
+        cache
+    }
+}
+
+/// Applies the watcher's events to a cache.
+struct Writer<T> {
+    entries: Arc<RwLock<BTreeMap<Key, T>>>,
+    /// A list collects here, and replaces `entries` when it is complete. That also drops the objects that were
+    /// deleted while the watch was down.
+    listed: BTreeMap<Key, T>,
+}
+
+impl<T: PartialEq> Writer<T> {
+    /// Applies one event, and returns whether readers must be woken.
+    fn apply<K: Resource>(&mut self, event: Event<K>, trim: impl Fn(K) -> Option<T>) -> bool {
+        let key_of = |object: &K| (object.namespace().unwrap_or_default(), object.name_any());
+        match event {
+            Event::Apply(object) => self.set(key_of(&object), trim(object)),
+            Event::Delete(object) => self.set(key_of(&object), None),
+            Event::Init => {
+                self.listed.clear();
+                false
+            }
+            Event::InitApply(object) => {
+                let key = key_of(&object);
+                self.listed.extend(trim(object).map(|entry| (key, entry)));
+                false
+            }
+            Event::InitDone => {
+                *self.entries.write() = std::mem::take(&mut self.listed);
+                true
+            }
+        }
+    }
+
+    /// Stores or removes one entry, and returns whether that changed the cache.
+    fn set(&self, key: Key, entry: Option<T>) -> bool {
+        let mut entries = self.entries.write();
+        let has_changed = entries.get(&key) != entry.as_ref();
+        match entry {
+            Some(entry) => entries.insert(key, entry),
+            None => entries.remove(&key),
+        };
+        has_changed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fake_server::{FakeServer, pod};
+    use crate::objects::has_finished;
+
+    /// Returns a filled cache of the names of the unfinished pods.
+    async fn cache_of(pods: &[Value]) -> (ObjectCache<String>, FakeServer) {
+        let (client, mut server) = FakeServer::start();
+        let name = |pod: Pod| (!has_finished(&pod)).then(|| pod.name_any());
+        let cache = ObjectCache::watch(Api::all(client), Config::default(), name);
+        server.answer_list(pods, "").await;
+        (cache.filled().await, server)
+    }
+
+    fn names(cache: &ObjectCache<String>) -> Vec<String> {
+        cache.all().iter().map(|name| name.to_string()).collect()
+    }
+
+    #[tokio::test]
+    async fn objects_are_trimmed_sorted_and_kept_up_to_date() {
+        let listed = [pod("d", "Running"), pod("c", "Failed"), pod("b", "Running")];
+        let (mut cache, mut server) = cache_of(&listed).await;
+        assert_eq!(names(&cache), ["b", "d"]);
+        assert!(cache.get(Some("team"), "b").is_some() && cache.get(Some("other"), "b").is_none());
+
+        for (kind, object, expected) in [
+            ("ADDED", pod("a", "Pending"), &["a", "b", "d"][..]),
+            ("MODIFIED", pod("b", "Succeeded"), &["a", "d"]),
+            ("DELETED", pod("d", "Running"), &["a"]),
+        ] {
+            server.answer_watch(kind, object).await;
+            cache.changed().await;
+            assert_eq!(names(&cache), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_change_to_a_field_that_is_trimmed_away_wakes_no_reader() {
+        let (mut cache, mut server) = cache_of(&[pod("a", "Pending")]).await;
+        server.answer_watch("MODIFIED", pod("a", "Running")).await;
+        // The second watch is requested only after the first one's event has been handled.
+        server.answer_watch("MODIFIED", pod("a", "Running")).await;
+        assert_eq!(cache.changed().now_or_never(), None);
+    }
+
+    #[tokio::test]
+    async fn an_object_that_was_deleted_while_the_watch_was_down_is_forgotten() {
+        let (mut cache, mut server) = cache_of(&[pod("a", "Running"), pod("b", "Running")]).await;
+        let expired = json!({ "status": "Failure", "message": "too old", "reason": "Expired", "code": 410 });
+        server.answer_watch("ERROR", expired).await;
+        server.answer_list(&[pod("b", "Running")], "").await;
+        cache.changed().await;
+        assert_eq!(names(&cache), ["b"]);
     }
 }

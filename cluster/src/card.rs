@@ -1,47 +1,56 @@
-//! A card as its agent offers it.
+//! A card as its agent offers it, and the room that pods book on it. The agent publishes both, and the webhook
+//! uses them to build claims, to warn about pods that cannot fit, and to plan preemption.
 
 use std::ops::{Add, Sub};
 
 use aliquot_share::{Bytes, Memory};
+use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult, ResourceClaim};
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::json::{items, quantity, string};
-use crate::names::DRIVER;
+use crate::names::{DRIVER, NODE_CARDS};
+use crate::objects::{annotation, quantity};
 
-/// One entry of a node's annotation.
+/// Describes one card. A node's [`NODE_CARDS`] annotation holds a list of these, as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Card {
-    /// As NVML gives it.
+    /// The UUID has the format that NVML reports, starting with `GPU-`.
     pub uuid: String,
-    /// As NVML gives it.
+    /// The model is the product name that NVML reports.
     pub model: String,
-    /// Its memory less what the driver keeps.
+    /// The usable memory is the card's total memory, less what the driver reserves.
     pub usable_mib: u64,
-    /// What may be booked in all, which the operator's ratios decide.
+    /// Pods can book this much in total. The operator's oversubscription ratios are already applied.
     pub room: Room,
 }
 
-/// An amount of each thing that is booked on a card.
+/// Holds an amount of each of the three things that a pod books on a card. Arithmetic on it saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Room {
-    /// Memory.
+    /// Memory is counted in whole MiB.
     pub memory_mib: u64,
-    /// Whole percents of its time.
+    /// Cores are whole percents of the card's time.
     pub cores: u64,
-    /// One for each pod. A pod that wants the card to itself takes them all.
+    /// Seats limit the number of pods. Each pod takes one, and a pod that wants the card to itself takes all.
     pub seats: u64,
 }
 
 impl Card {
-    /// Its name as a DRA device.
+    /// Returns the cards that a node's agent offers. The list is empty if the annotation is missing or malformed.
+    #[doc(hidden)]
+    pub fn offered_by(node: &ObjectMeta) -> Vec<Self> {
+        annotation(node, NODE_CARDS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// Returns the card's name as a DRA device, which must be in lower case.
     pub fn device_name(&self) -> String {
         self.uuid.to_lowercase()
     }
 
-    /// What a memory share books. A percentage is of the usable memory, so that four quarters fit.
+    /// Returns the MiB that a memory share books on this card. With no memory share, that is all usable memory.
+    /// A percentage is taken of the usable memory and not of the total, so that four shares of 25% fit.
     pub fn mib_for(&self, memory: Option<Memory>) -> u64 {
         match memory {
             None => self.usable_mib,
@@ -50,33 +59,41 @@ impl Card {
         }
     }
 
-    /// Whether it could hold this much if it were empty. No ratio makes one pod's room larger than the card.
+    /// Returns whether one pod could book `wanted` if the card were empty. Even on an oversubscribed card, one
+    /// pod cannot have more than the usable memory.
     pub fn could_hold(&self, wanted: Room) -> bool {
         wanted.memory_mib <= self.usable_mib && self.room.covers(wanted)
     }
 }
 
 impl Room {
-    /// Whether it is at least `other` in every respect.
+    /// Returns whether this has at least as much memory, as many cores and as many seats as `other`.
     pub fn covers(self, other: Self) -> bool {
         self.memory_mib >= other.memory_mib && self.cores >= other.cores && self.seats >= other.seats
     }
 
-    /// The entries of a ResourceClaim's allocation that are aliquot's, each with what it books.
-    pub fn allocated(claim: &Value) -> impl Iterator<Item = (&Value, Self)> {
-        let results = items(&claim["status"]["allocation"]["devices"]["results"]).iter();
-        results.filter(|result| string(&result["driver"]) == DRIVER).map(|result| {
-            let amount = |name| quantity(&result["consumedCapacity"][name]).unwrap_or_default() as u64;
-            let memory_mib = Bytes(amount("memory")).mib();
-            (result, Self { memory_mib, cores: amount("cores"), seats: amount("seats") })
+    /// Returns aliquot's entries in a claim's allocation, each with the room that it books.
+    #[doc(hidden)]
+    pub fn booked_by(claim: &ResourceClaim) -> impl Iterator<Item = (&DeviceRequestAllocationResult, Self)> {
+        let allocation = claim.status.as_ref().and_then(|status| status.allocation.as_ref());
+        let results = allocation.and_then(|allocation| allocation.devices.as_ref()?.results.as_ref());
+        results.into_iter().flatten().filter(|result| result.driver == DRIVER).map(|result| {
+            (result, Self::from_capacities(|name| quantity(result.consumed_capacity.as_ref()?.get(name)?)))
         })
     }
 
-    fn combine(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+    /// Builds a room from a DRA device's capacities, which `amount_of` looks up by name. A missing one is 0.
+    pub(crate) fn from_capacities(amount_of: impl Fn(&str) -> Option<f64>) -> Self {
+        let amount = |name| amount_of(name).unwrap_or_default() as u64;
+        Self { memory_mib: Bytes(amount("memory")).mib(), cores: amount("cores"), seats: amount("seats") }
+    }
+
+    /// Applies `operation` to each pair of corresponding amounts.
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
-            memory_mib: join(self.memory_mib, other.memory_mib),
-            cores: join(self.cores, other.cores),
-            seats: join(self.seats, other.seats),
+            memory_mib: operation(self.memory_mib, other.memory_mib),
+            cores: operation(self.cores, other.cores),
+            seats: operation(self.seats, other.seats),
         }
     }
 }

@@ -1,28 +1,34 @@
-//! Cards that are being emptied for one pod.
+//! The record that reserves cards for one pod while preemption empties them. The webhook writes it in a pod
+//! annotation, and the agent reads it there.
 
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::names::HOLD;
+use crate::objects::annotation;
 
-/// The webhook leaves this on a pod that it makes room for, and on those that it evicts. The agent sees it
-/// on the latter and keeps pods of lower priority off the cards, or their replacements would take the room.
+/// Reserves cards for a pending pod.
+///
+/// The webhook puts the hold on that pod and on the pods that it evicts. The agent sees it on the evicted
+/// pods, and keeps pods of lower priority off the cards. Otherwise the evicted pods' replacements could take
+/// the freed room first.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hold {
-    /// The UID of the pod that is to have the room.
+    /// The cards are reserved for the pod with this UID.
     pub for_pod: String,
-    /// Its priority.
+    /// That pod has this Kubernetes priority.
     pub priority: i64,
-    /// Where the cards are.
+    /// The cards are on the node with this name.
     pub node: String,
-    /// Their UUIDs.
+    /// The cards have these UUIDs.
     pub cards: Vec<String>,
 }
 
 impl Hold {
-    /// The hold that a pod has a part in.
-    pub fn of_pod(pod: &Value) -> Option<Self> {
-        serde_json::from_str(pod["metadata"]["annotations"][HOLD].as_str()?).ok()
+    /// Returns the hold in a pod's annotations, or `None` if it is missing or malformed.
+    #[doc(hidden)]
+    pub fn from_metadata(pod: &ObjectMeta) -> Option<Self> {
+        serde_json::from_str(annotation(pod, HOLD)?).ok()
     }
 }

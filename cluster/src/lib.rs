@@ -1,7 +1,9 @@
-//! What the webhook and the agent agree on, and how both talk to the API server.
+//! Defines what the webhook and the agent exchange through Kubernetes, and how both call the API server.
 //!
-//! An agent tells the webhook of its [`Card`]s through its node. The webhook tells the agent of a pod's
-//! [`Booking`] through the pod and its claim.
+//! Each agent lists its [`Card`]s in an annotation of its node, where the webhook reads them. The webhook
+//! stores a pod's [`Booking`] in the pod and in its claim, where the agent reads it. The two programs never
+//! call each other. Objects are read through the types of `k8s-openapi`, which ignore unknown fields and
+//! give missing ones a default, so one build serves every supported version of Kubernetes.
 
 #![forbid(unsafe_code)]
 
@@ -9,22 +11,27 @@ pub mod api;
 mod booking;
 mod cache;
 mod card;
+mod client;
+mod compat;
+#[cfg(test)]
+mod compat_tests;
+mod failure_log;
+#[cfg(test)]
+mod fake_server;
 mod hold;
-pub mod json;
+mod mode;
 pub mod names;
+#[doc(hidden)]
+pub mod objects;
 pub mod service;
+mod subject;
 
 pub use booking::{Booking, Stage, Tenant};
+#[doc(hidden)]
+pub use cache::ObjectCache;
 pub use cache::{Cache, Key};
 pub use card::{Card, Room};
+#[allow(deprecated, reason = "the retired items keep their paths")]
+pub use compat::json;
 pub use hold::Hold;
-
-/// Who hands out the cards.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Mode {
-    /// Something else does, usually NVIDIA's device plugin
-    #[default]
-    Attach,
-    /// aliquot does, through dynamic resource allocation
-    Dra,
-}
+pub use mode::Mode;

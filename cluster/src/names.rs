@@ -1,46 +1,51 @@
-//! The names by which aliquot's parts find each other's work in a cluster.
+//! The names of aliquot's annotations, labels, resources and requests. One component writes each of them and
+//! another reads it, often from a different release, so none of them may change.
 
-/// The DRA driver, its device class, and the domain of its attributes.
+/// Names the DRA driver, its device class, and the domain of its device attributes.
 pub const DRIVER: &str = "aliquot.dev";
 
-/// The extended resource for memory.
+/// Names the extended resource for memory, in MiB.
 pub const MEMORY_MIB: &str = "aliquot.dev/memory-mib";
-/// The extended resource for time, and the annotation for it.
+/// Names both the extended resource and the annotation for a percentage of a card's time.
 pub const CORES: &str = "aliquot.dev/cores";
-/// The extended resource for the number of cards.
+/// Names the extended resource for the number of cards.
 pub const CARDS: &str = "aliquot.dev/gpu";
 
-/// The node annotation with the cards that its agent offers.
+/// Names the node annotation that lists the [`Card`](crate::Card)s that the node's agent offers.
 pub const NODE_CARDS: &str = "node.aliquot.dev/cards";
 
-/// With a container's name, the pod annotation with that container's present policy.
+/// Followed by a container's name, this names the pod annotation that holds the container's current policy.
 pub const POLICY_PREFIX: &str = "policy.aliquot.dev/";
-/// The pod annotation with what it was admitted with.
+/// Names the pod annotation that holds the [`Booking`](crate::Booking) with which the pod was admitted.
 pub const BOOKING: &str = "booking.aliquot.dev/record";
-/// The pod annotation with the [`Hold`](crate::Hold) that it has a part in.
+/// Names the annotation that holds a [`Hold`](crate::Hold), on a preempting pod and on its victims.
 pub const HOLD: &str = "booking.aliquot.dev/hold";
-/// The pod annotation with the usable MiB of the card as whose part its share is charged.
+/// Names the pod annotation that holds the card size, in usable MiB, that the webhook assumed when it turned a
+/// relative memory share into the [`MEMORY_MIB`] resource.
 pub const CHARGED_AS: &str = "booking.aliquot.dev/charged-as";
-/// The pod label with the name of its claim's template.
+/// Names the pod label that holds the name of the pod's ResourceClaimTemplate.
 pub const TEMPLATE_LABEL: &str = "booking.aliquot.dev/template";
-/// What a pod calls its claim.
+/// Names aliquot's entry in a pod's `spec.resourceClaims`.
 pub const POD_CLAIM: &str = "aliquot-share";
 
-/// With a container's name, the volume that holds its ledger in attach mode.
+/// Followed by a container's name, this names the volume that holds the container's ledger in attach mode.
 pub const LEDGER_VOLUME_PREFIX: &str = "aliquot-ledger-";
 
-/// The request that books a pod's room on one of its cards.
+/// Returns the name of the claim's request that books room on the card in `slot`.
 pub fn card_request(slot: u64) -> String {
     format!("card-{slot}")
 }
 
-/// The request through which a tenant's container gets its devices. The kubelet gives the same to all who
-/// name one request, so each tenant after the first has one of its own, which books nothing.
+/// Returns the name of the request through which the booking's tenant with this index gets its devices.
+///
+/// The kubelet gives the same devices to all containers that name one request, but each tenant needs its own
+/// policy. So each tenant after the first has an extra request, which books no room.
 pub fn tenant_request(tenant: usize) -> String {
     if tenant == 0 { card_request(0) } else { format!("tenant-{tenant}") }
 }
 
-/// A container's name can be as long as a volume's, so a long one is cut and told apart by its hash.
+/// Returns a volume's name, made of `prefix` and a container's name. A name that would be too long for
+/// Kubernetes is shortened, and ends in a hash that keeps it unique.
 pub fn volume(prefix: &str, container: &str) -> String {
     const MAX_LENGTH: usize = 63;
     let name = format!("{prefix}{container}");
