@@ -326,3 +326,34 @@ fn kernels_that_wait_for_each_other_across_cards_keep_going() {
     }
     assert!(slow.is_empty(), "{slow:#?}");
 }
+
+/// The card time of each process over `span`, in percent. Kernels that overlap count once.
+fn card_time(world: &mut World, span: Nanos) -> Vec<f64> {
+    let clocks = |world: &World| Vec::from_iter(world.processes.iter().map(|process| process.context.clock));
+    let before = clocks(world);
+    world.run(span);
+    clocks(world).iter().zip(before).map(|(after, before)| 100.0 * (after - before) as f64 / span as f64).collect()
+}
+
+#[test]
+fn threads_whose_unlike_kernels_overlap_stay_within_the_share() {
+    let kernels = [(20 * US, 0), (100 * US, 0), (100 * US, 10), (MS, 1), (5 * MS, 1), (20 * MS, 0)];
+    let loads = kernels.map(|(length, batch)| Load::kernels(length, batch));
+    let other = Load::kernels(MS, 1).at(40);
+    let mut misses = Vec::new();
+    for (first, second) in (0..loads.len()).flat_map(|first| (first..loads.len()).map(move |second| (first, second))) {
+        let threads = Program { other_threads: vec![loads[second].clone()], tenant: Some(0), ..loads[first].at(40) };
+        for (company, other) in [("alone", None), ("a sibling", Some(Program { tenant: Some(0), ..other.clone() })), ("a neighbour", Some(other.clone()))] {
+            let mut world = World::new(H200, &Vec::from_iter([threads.clone()].into_iter().chain(other)), 0);
+            world.run(2 * SECOND);
+            let mut received = card_time(&mut world, 8 * SECOND);
+            if company == "a sibling" {
+                received = vec![received.iter().sum()];
+            }
+            if received.iter().any(|received| (received - 40.0).abs() > 3.0) {
+                misses.push(format!("{} and {}, {company}: {received:.1?}", loads[first].name, loads[second].name));
+            }
+        }
+    }
+    assert!(misses.is_empty(), "{misses:#?}");
+}

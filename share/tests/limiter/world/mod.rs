@@ -1,19 +1,26 @@
-//! Cards and programs in simulated time. The programs launch through the limiter that ships.
+//! A discrete-event simulation of cards and programs, in which the programs launch through the real limiter.
+//!
+//! Time is simulated, so the results are exact, repeatable, and independent of the machine that runs the tests.
+//! A [`Program`] describes a process. [`World`] runs a list of them on some [`Hardware`].
 
 mod card;
+mod context;
+mod hardware;
 mod nvml;
 mod process;
 mod program;
+mod thread;
 
 use std::cell::RefCell;
 use std::sync::atomic::AtomicU64;
 
 use aliquot_share::limiter::*;
 use aliquot_share::time::*;
-pub use card::{Card, Hardware};
-pub use nvml::{Pids, Samples};
-use process::{Phase, Process};
+use card::Card;
+pub use hardware::{Hardware, Pids, Samples};
+use process::Process;
 pub use program::{Load, Program};
+use thread::Phase;
 
 const START: Nanos = 1000 * SECOND;
 
@@ -28,13 +35,13 @@ pub struct World {
 
 impl World {
     pub fn new(hardware: Hardware, programs: &[Program], seed: u64) -> Self {
-        let debts = Vec::from_iter(programs.iter().map(|_| AtomicU64::new(0))).leak();
+        let buckets = Vec::from_iter(programs.iter().map(|_| AtomicU64::new(0))).leak();
         let mut random = fastrand::Rng::with_seed(seed);
         let start = |(index, program): (usize, &Program)| {
-            let debt = &debts[program.tenant.unwrap_or(index)];
+            let bucket = &buckets[program.tenant.unwrap_or(index)];
             Process::new(
                 program.clone(),
-                debt,
+                bucket,
                 START + program.starts + random.u64(..5 * MILLISECOND),
                 random.fork(),
             )
@@ -45,14 +52,14 @@ impl World {
         Self { hardware, now: START, cards: cards.collect(), processes, nvml_calls: 0, random }
     }
 
-    /// The work that each process does in the next `span`, as a percentage of it.
+    /// Runs for `span`, and returns the work that each process did as a percentage of that time.
     pub fn run(&mut self, span: Nanos) -> Vec<f64> {
         let (before, until) =
             (Vec::from_iter(self.processes.iter().map(|it| it.context.work_done())), self.now + span);
         while self.now < until {
             for index in 0..self.processes.len() {
-                while self.processes[index].is_runnable(self.now) {
-                    self.step(index);
+                while let Some(thread) = self.processes[index].runnable_thread(self.now) {
+                    self.step(index, thread);
                 }
                 self.tick(index);
             }
@@ -69,7 +76,7 @@ impl World {
         done.map(|done| 100.0 * done as f64 / span as f64).collect()
     }
 
-    /// A sleep overshoots, and now and then by much.
+    /// Returns how late a sleep ends. One in a hundred is up to a millisecond late.
     fn oversleep(&mut self) -> Nanos {
         let most = if self.random.u8(..100) == 0 { MILLISECOND } else { 30 * MICROSECOND };
         50 * MICROSECOND + self.random.u64(..most)
@@ -77,53 +84,68 @@ impl World {
 
     fn tick(&mut self, index: usize) {
         if let Some(limiter) =
-            self.processes[index].limiter.filter(|_| self.processes[index].ticks <= self.now)
+            self.processes[index].limiter.filter(|_| self.processes[index].next_tick <= self.now)
         {
-            let sleep = limiter.tick(&Seat(RefCell::new(self), index));
-            self.processes[index].ticks = self.now + sleep + self.oversleep();
+            let sleep = limiter.tick(&self.host(index));
+            self.processes[index].next_tick = self.now + sleep + self.oversleep();
         }
     }
 
-    /// Lets a program's thread do its next thing.
-    fn step(&mut self, index: usize) {
+    /// Lets a thread do its next thing.
+    fn step(&mut self, index: usize, thread: usize) {
         let (now, hardware, process) = (self.now, self.hardware, &mut self.processes[index]);
-        match process.phase {
-            Phase::Calling => process.call(now, &hardware),
-            Phase::Asking(mut request) => {
-                let (limiter, recalls) = (process.limiter.unwrap(), process.recalls);
-                match limiter.admit(&Seat(RefCell::new(self), index), &mut request) {
-                    Step::Go(admission) => self.processes[index].go(now, admission, recalls, &hardware),
-                    Step::Wait { length, reason, marker } => {
-                        marker.into_iter().for_each(|id| self.processes[index].mark(now, id, &hardware));
-                        let late = if reason == Reason::Queue { MICROSECOND } else { self.oversleep() };
-                        self.processes[index].sleep(now, length + late, request);
-                    }
-                }
-            }
-            Phase::Starting(_) | Phase::Ending(_) => process.record_event(now, &hardware),
-            Phase::Launching(_) => {
-                let peer = process.program.peer.filter(|_| process.is_at_kernel());
-                let has_arrived =
-                    |peer: usize| self.processes[peer].submitted > self.processes[index].submitted;
-                let must_spin = peer.is_some_and(|peer| !has_arrived(peer));
-                let length = self.processes[index].launch(now, &hardware, must_spin);
-                peer.filter(|_| !must_spin)
-                    .into_iter()
-                    .for_each(|it| self.processes[it].context.release(length));
-            }
-            Phase::Blocked { .. } => {
-                if let Some((limiter, spent)) = process.unblock(now) {
-                    limiter.note_synchronized(&Seat(RefCell::new(self), index), spent, Awaited::Context);
+        match process.threads[thread].phase {
+            Phase::Calling => process.call(thread, now, &hardware),
+            Phase::Asking(request) => self.ask(index, thread, request),
+            Phase::Starting(id) => process.start_timing(thread, now, id, &hardware),
+            Phase::Launching(timing) => self.launch(index, thread, timing),
+            Phase::Ending { id, launched } => process.end_timing(thread, now, id, launched, &hardware),
+            Phase::QueueFull(_) => process.threads[thread].sleep_until(now, Phase::Calling),
+            Phase::Synchronizing => {
+                process.synchronize(thread, now);
+                if let Some(limiter) = process.limiter.filter(|limiter| limiter.is_awaited()) {
+                    let spent = process.threads[thread].budget.take_spent().1;
+                    let awaited = if process.threads.len() == 1 { Awaited::Context } else { Awaited::Stream };
+                    limiter.note_synchronized(&self.host(index), spent, awaited);
                 }
             }
         }
+    }
+
+    fn ask(&mut self, index: usize, thread: usize, mut request: Request) {
+        let (now, hardware) = (self.now, self.hardware);
+        let (limiter, recalls) = (self.processes[index].limiter.unwrap(), self.processes[index].recalls);
+        match limiter.admit(&self.host(index), &mut request) {
+            Step::Go(admission) => self.processes[index].go(thread, now, admission, recalls, &hardware),
+            Step::Wait { length, reason, marker } => {
+                marker.into_iter().for_each(|id| self.processes[index].mark(thread, now, id, &hardware));
+                // The shim spins instead of sleeping while it keeps the queue short.
+                let late = if reason == Reason::Queue { MICROSECOND } else { self.oversleep() };
+                self.processes[index].threads[thread].sleep_until(now + length + late, Phase::Asking(request));
+            }
+        }
+    }
+
+    /// Queues a call's work. Of two kernels that wait for each other, the first spins and the second releases it.
+    fn launch(&mut self, index: usize, thread: usize, timing: Option<TimingId>) {
+        let process = &self.processes[index];
+        let peer = process.program.peer.filter(|_| process.threads[thread].launch().is_some());
+        let must_spin = peer.is_some_and(|peer| self.processes[peer].submitted <= process.submitted);
+        let length = self.processes[index].launch(thread, self.now, timing, must_spin, &self.hardware);
+        if let Some(peer) = peer.filter(|_| !must_spin) {
+            self.processes[peer].context.release(length);
+        }
+    }
+
+    fn host(&mut self, index: usize) -> SimulatedHost<'_> {
+        SimulatedHost(RefCell::new(self), index)
     }
 }
 
-/// The world as one process's limiter sees it.
-struct Seat<'a>(RefCell<&'a mut World>, usize);
+/// The world as the limiter of the process with this index sees it.
+struct SimulatedHost<'a>(RefCell<&'a mut World>, usize);
 
-impl Host for Seat<'_> {
+impl Host for SimulatedHost<'_> {
     fn now(&self) -> Nanos {
         self.0.borrow().now
     }
@@ -154,11 +176,13 @@ impl Host for Seat<'_> {
     }
 
     fn read_card(&self, _managed: usize) -> CardReading {
-        nvml::read(&mut self.0.borrow_mut(), self.1)
+        let world = &mut **self.0.borrow_mut();
+        world.nvml_calls += 1;
+        nvml::read(world.now, &world.hardware, &world.cards, &mut world.processes, self.1)
     }
 
     fn identity(&self) -> Option<Identity> {
-        Some(nvml::identity(&self.0.borrow(), self.1))
+        Some(nvml::identity(&self.0.borrow().hardware, self.1))
     }
 
     fn is_collective(&self, _code: usize) -> bool {

@@ -1,4 +1,4 @@
-//! A process with one thread that replays a load.
+//! A process whose threads replay loads. It makes the same calls to the limiter as the shim, in the same order.
 
 use std::sync::atomic::AtomicU64;
 
@@ -6,61 +6,51 @@ use aliquot_share::limiter::*;
 use aliquot_share::time::*;
 use aliquot_simulator::trace::{Action, Call};
 
-use super::card::{Context, Hardware, Timing, UNTIL_RELEASED};
+use super::context::{Context, Event, Timing};
+use super::hardware::Hardware;
 use super::program::Program;
+use super::thread::{Phase, Thread};
 
+/// The driver blocks a launch while this many kernels are queued.
 const QUEUE_DEPTH: usize = 1022;
-/// From the end of the work to the return of a wait for it.
+/// The time from the end of the work to the return of a call that waited for it.
 const WAKING: Nanos = 5 * MICROSECOND;
-
-/// What the thread does when it next wakes.
-#[derive(Clone, Copy)]
-pub enum Phase {
-    Calling,
-    Asking(Request),
-    /// It records the first event of a timing.
-    Starting(TimingId),
-    /// It says whether the launch is timed.
-    Launching(bool),
-    /// It records the second event, having launched at this instant.
-    Ending(Nanos),
-    Blocked {
-        reading: Nanos,
-        is_a_wait: bool,
-    },
-}
 
 pub struct Process {
     pub program: Program,
+    /// `None` for an unmanaged process.
     pub limiter: Option<&'static Limiter<'static>>,
     pub file: &'static BoardFile,
     pub context: Context,
-    pub phase: Phase,
+    pub threads: Vec<Thread>,
+    /// How many times the limiter has recalled the threads' budgets.
     pub recalls: u64,
-    pub ticks: Nanos,
+    pub next_tick: Nanos,
+    /// How many of NVML's periods the process has read.
     pub periods_seen: usize,
-    budget: Box<LocalBudget>,
-    wakes: Nanos,
-    next_call: usize,
-    call_began: Nanos,
+    /// For a server, when the current request began and when the next is due.
     request_began: Nanos,
     request_due: Nanos,
     random: fastrand::Rng,
+
+    /// The launch calls that have returned, and the launches that have reached the card.
     pub launches: u64,
-    /// The launches that have reached the card.
     pub submitted: u64,
     /// The launches that had to ask the limiter, and those that were timed.
     pub asked: u64,
     pub timed: u64,
+    /// How long the limiter delayed launches.
     pub longest_wait: Nanos,
     pub total_wait: Nanos,
+    /// For a server, how long each request took.
     pub latencies: Vec<Nanos>,
 }
 
 impl Process {
-    pub fn new(program: Program, debt: &'static AtomicU64, starts: Nanos, mut random: fastrand::Rng) -> Self {
+    /// `bucket` is the state of its tenant's token bucket.
+    pub fn new(program: Program, bucket: &'static AtomicU64, starts: Nanos, mut random: fastrand::Rng) -> Self {
         let file: &BoardFile = Box::leak(Box::default());
-        let bucket = || TokenBucket::new(debt, program.cores.to_string().parse().unwrap());
+        let bucket = || TokenBucket::new(bucket, program.cores.to_string().parse().unwrap());
         let config = || LimiterConfig {
             buckets: Vec::from_iter((program.cores < 100).then(bucket)),
             qos: Qos { burst: program.burst, priority: program.priority },
@@ -68,20 +58,21 @@ impl Process {
             extension: Some(&file.extension),
             is_traced: std::env::var_os("DEBUG_TRACE").is_some(),
         };
+        let (mut threads, mut streams) = (Vec::new(), 0);
+        for load in [&program.load].into_iter().chain(&program.other_threads) {
+            threads.push(Thread::new(load.clone(), streams, starts));
+            streams += load.streams;
+        }
         Self {
             limiter: (program.cores > 0)
                 .then(|| &*Box::leak(Box::new(Limiter::new(config(), random.u64(..))))),
-            context: Context::new(program.load.streams),
+            context: Context::new(streams),
             program,
             file,
-            phase: Phase::Calling,
+            threads,
             recalls: 1,
-            ticks: starts,
+            next_tick: starts,
             periods_seen: 0,
-            budget: LocalBudget::boxed(),
-            wakes: starts,
-            next_call: 0,
-            call_began: 0,
             request_began: starts,
             request_due: starts,
             random,
@@ -95,172 +86,120 @@ impl Process {
         }
     }
 
-    pub fn awaited_reading(&self) -> Option<Nanos> {
-        let Phase::Blocked { reading, .. } = self.phase else { return None };
-        Some(reading.min(self.context.horizon()))
+    /// Returns the next reading of the context's clock at which a thread wakes or the work ends.
+    pub fn next_awaited_reading(&self) -> Nanos {
+        let awaited = self.threads.iter().filter_map(|thread| thread.awaited_reading(&self.context));
+        awaited.fold(self.context.end(), Nanos::min)
     }
 
-    pub fn is_runnable(&self, now: Nanos) -> bool {
-        self.awaited_reading().map_or(self.wakes <= now, |reading| reading <= self.context.clock)
+    pub fn runnable_thread(&self, now: Nanos) -> Option<usize> {
+        self.threads.iter().position(|thread| thread.is_runnable(now, &self.context))
     }
 
+    /// Returns when a sleeping thread or the limiter's background work next runs.
     pub fn next_wake(&self) -> Nanos {
-        let thread = if self.awaited_reading().is_some() { Nanos::MAX } else { self.wakes };
-        self.limiter.map_or(thread, |_| thread.min(self.ticks))
+        let sleeping = self.threads.iter().filter(|thread| thread.awaited_reading(&self.context).is_none());
+        sleeping.map(|thread| thread.wakes).fold(self.limiter.map_or(Nanos::MAX, |_| self.next_tick), Nanos::min)
     }
 
-    fn this_call(&self) -> Call {
-        self.program.load.calls[self.next_call % self.program.load.calls.len()]
-    }
-
-    fn stream(&self) -> usize {
-        self.launches as usize % self.program.load.streams
-    }
-
-    /// The code and the shape of the call, if the shim would see it.
-    fn shape(&self) -> Option<(usize, Shape)> {
-        match self.this_call().action {
-            Action::Kernel { function, blocks, threads } => {
-                let code = 0x1000 + 64 * function as usize;
-                Some((code, Shape::new(code, [blocks, 1, 1], [threads, 1, 1])))
-            }
-            Action::Graph => Some((64, Shape::new(64, [0; 3], [0; 3]))),
-            _ => None,
-        }
-    }
-
-    pub fn is_at_kernel(&self) -> bool {
-        self.shape().is_some()
-    }
-
-    fn then(&mut self, wakes: Nanos, phase: Phase) {
-        (self.wakes, self.phase) = (wakes, phase);
-    }
-
-    pub fn call(&mut self, now: Nanos, hardware: &Hardware) {
-        self.call_began = now;
-        let stream = self.stream() as u64;
-        match self.shape().filter(|_| self.limiter.is_some()) {
+    /// Begins a thread's next call.
+    pub fn call(&mut self, thread: usize, now: Nanos, hardware: &Hardware) {
+        let thread = &mut self.threads[thread];
+        thread.call_began = now;
+        let (stream, action) = (thread.stream() as u64, thread.call().action);
+        match thread.launch().filter(|_| self.limiter.is_some()) {
             _ if self.context.kernel_ends.len() >= QUEUE_DEPTH => {
-                self.phase = Phase::Blocked { reading: self.context.kernel_ends[0], is_a_wait: false };
+                thread.phase = Phase::QueueFull(self.context.kernel_ends[0]);
             }
-            _ if self.this_call().action == Action::Wait => {
-                self.phase = Phase::Blocked { reading: Nanos::MAX, is_a_wait: true };
-            }
-            Some((code, shape)) if !self.budget.spend(shape, stream, self.recalls) => {
-                let variant = (self.this_call().action != Action::Graph).then(|| self.budget.variant(shape));
-                let spent = self.budget.take_spent().1;
-                self.phase = Phase::Asking(Request::new(LaunchKey { code, variant }, stream, spent));
+            _ if action == Action::Wait => thread.phase = Phase::Synchronizing,
+            Some((code, shape)) if !thread.budget.spend(shape, stream, self.recalls) => {
+                let variant = (action != Action::Graph).then(|| thread.budget.variant(shape));
+                let spent = thread.budget.take_spent().1;
+                thread.phase = Phase::Asking(Request::new(LaunchKey { code, variant }, stream, spent));
                 self.asked += 1;
             }
-            _ => self.then(now + hardware.launch_call, Phase::Launching(false)),
+            _ => thread.sleep_until(now + hardware.launch_call, Phase::Launching(None)),
         }
     }
 
-    pub fn sleep(&mut self, now: Nanos, length: Nanos, request: Request) {
-        self.then(now + length, Phase::Asking(request));
-    }
-
-    pub fn go(
-        &mut self,
-        now: Nanos,
-        Admission { timing, grant }: Admission,
-        recalls: u64,
-        hardware: &Hardware,
-    ) {
-        self.budget.grant(now, (self.shape().unwrap().1, self.stream() as u64), 0, grant, recalls);
-        self.longest_wait = self.longest_wait.max(now - self.call_began);
-        self.total_wait += now - self.call_began;
-        self.call_began = now;
-        match timing {
-            Some(id) if hardware.has_events => return self.then(now, Phase::Starting(id)),
+    /// Goes on with a launch that the limiter has admitted. `recalls` is the count from before the thread asked.
+    pub fn go(&mut self, thread: usize, now: Nanos, admission: Admission, recalls: u64, hardware: &Hardware) {
+        let thread = &mut self.threads[thread];
+        let launch = (thread.launch().unwrap().1, thread.stream() as u64);
+        thread.budget.grant(now, launch, 0, admission.grant, recalls);
+        self.longest_wait = self.longest_wait.max(now - thread.call_began);
+        self.total_wait += now - thread.call_began;
+        thread.call_began = now;
+        match admission.timing {
+            Some(id) if hardware.has_events => return thread.sleep_until(now, Phase::Starting(id)),
             Some(id) => self.limiter.unwrap().abandon(id, true),
             None => {}
         }
-        self.then(now + hardware.launch_call, Phase::Launching(false));
+        thread.sleep_until(now + hardware.launch_call, Phase::Launching(None));
     }
 
-    /// Queues an event, and gives its entry in a timing.
-    fn event(&mut self, now: Nanos, hardware: &Hardware) -> (Nanos, Option<Nanos>) {
-        let stream = self.stream();
-        match hardware.stamps_at_once && self.context.stream_ends[stream] <= self.context.clock {
-            true => (0, Some(now)),
-            false => (self.context.submit(stream, hardware.event.max(1), false) + 1, None),
-        }
+    /// Records two events with no launch between them.
+    pub fn mark(&mut self, thread: usize, now: Nanos, id: TimingId, hardware: &Hardware) {
+        let events = [(); 2].map(|()| self.context.record_event(now, self.threads[thread].stream(), hardware));
+        self.context.timings.push(Timing { id, host: [now; 4], was_queued: events[0].stamp.is_none(), events });
     }
 
-    pub fn mark(&mut self, now: Nanos, id: TimingId, hardware: &Hardware) {
-        let events = [(); 2].map(|()| self.event(now, hardware));
-        self.context.timings.push(Timing { id, host: [now; 4], was_queued: events[0].1.is_none(), events });
+    pub fn start_timing(&mut self, thread: usize, now: Nanos, id: TimingId, hardware: &Hardware) {
+        let thread = &mut self.threads[thread];
+        let events = [self.context.record_event(now, thread.stream(), hardware), Event::UNRECORDED];
+        let host = [now, now + hardware.event_call, 0, 0];
+        self.context.timings.push(Timing { id, host, was_queued: false, events });
+        self.timed += 1;
+        thread.sleep_until(now + hardware.event_call + hardware.launch_call, Phase::Launching(Some(id)));
     }
 
-    pub fn record_event(&mut self, now: Nanos, hardware: &Hardware) {
-        let event = self.event(now, hardware);
-        match self.phase {
-            Phase::Starting(id) => {
-                self.context.timings.push(Timing {
-                    id,
-                    host: [now, now + hardware.event_call, 0, 0],
-                    was_queued: false,
-                    events: [event, (Nanos::MAX, None)],
-                });
-                self.timed += 1;
-                self.then(now + hardware.event_call + hardware.launch_call, Phase::Launching(true));
-            }
-            Phase::Ending(launched) => {
-                let timing = self.context.timings.last_mut().unwrap();
-                (timing.host[2], timing.host[3], timing.events[1]) = (launched, now, event);
-                timing.was_queued = timing.events[0].1.is_none();
-                // The trace's gaps do not include the limiter's calls.
-                self.call_began += 2 * hardware.event_call;
-                self.finish_call(now);
-            }
-            _ => unreachable!("only these two phases record events"),
-        }
+    pub fn end_timing(&mut self, thread: usize, now: Nanos, id: TimingId, launched: Nanos, hardware: &Hardware) {
+        let event = self.context.record_event(now, self.threads[thread].stream(), hardware);
+        let timing = self.context.timings.iter_mut().rfind(|timing| timing.id == id).unwrap();
+        (timing.host[2], timing.host[3], timing.events[1]) = (launched, now, event);
+        timing.was_queued = timing.events[0].stamp.is_none();
+        // The gaps in a trace were recorded without the limiter, so its two event calls come on top.
+        self.threads[thread].call_began += 2 * hardware.event_call;
+        self.finish_call(thread, now);
     }
 
-    /// Queues the call's work, and gives its length.
-    pub fn launch(&mut self, now: Nanos, hardware: &Hardware, must_spin: bool) -> Nanos {
-        let Call { card, action, .. } = self.this_call();
+    /// Queues the call's work, and returns its length. A kernel that `must_spin` runs until its peer starts.
+    pub fn launch(
+        &mut self,
+        index: usize,
+        now: Nanos,
+        timing: Option<TimingId>,
+        must_spin: bool,
+        hardware: &Hardware,
+    ) -> Nanos {
+        let thread = &mut self.threads[index];
+        let Call { card, action, .. } = thread.call();
         self.submitted += 1;
-        let length = if must_spin { UNTIL_RELEASED } else { card + hardware.gap };
-        let start = self.context.submit(self.stream(), length, !must_spin);
-        self.context.kernel_ends.push_back(start + length);
-        match self.phase {
-            Phase::Launching(true) => self.then(now + hardware.event_call, Phase::Ending(now)),
-            _ if action == Action::Read => {
-                self.phase = Phase::Blocked { reading: Nanos::MAX, is_a_wait: true }
-            }
-            _ => self.finish_call(now),
+        self.context.launch(thread.stream(), (!must_spin).then_some(card + hardware.gap));
+        match timing {
+            Some(id) => thread.sleep_until(now + hardware.event_call, Phase::Ending { id, launched: now }),
+            None if action == Action::Read => thread.phase = Phase::Synchronizing,
+            None => self.finish_call(index, now),
         }
         card
     }
 
-    /// Ends a wait. If the limiter must hear of it, this gives what it needs.
-    pub fn unblock(&mut self, now: Nanos) -> Option<(&'static Limiter<'static>, Spent)> {
-        let Phase::Blocked { is_a_wait, .. } = self.phase else { unreachable!("it was not blocked") };
-        if !is_a_wait {
-            self.then(now, Phase::Calling);
-            return None;
-        }
-        self.call_began = now + WAKING;
-        let ends_request = self.this_call().action == Action::Wait;
-        self.finish_call(now);
+    /// Returns from a call that waited for the card. A server then sleeps until its next request.
+    pub fn synchronize(&mut self, index: usize, now: Nanos) {
+        self.threads[index].call_began = now + WAKING;
+        let ends_request = index == 0 && self.threads[index].call().action == Action::Wait;
+        self.finish_call(index, now);
         if let Some(pause) = self.program.pause.filter(|_| ends_request) {
             self.latencies.push(now - self.request_began);
             let factor = if self.program.is_random { -(1.0 - self.random.f64()).ln() } else { 1.0 };
             self.request_due += (pause as f64 * factor) as Nanos;
-            self.wakes = self.wakes.max(self.request_due);
-            self.request_began = self.wakes;
+            self.request_began = self.threads[index].wakes.max(self.request_due);
+            self.threads[index].wakes = self.request_began;
         }
-        self.limiter
-            .filter(|limiter| limiter.is_awaited())
-            .map(|limiter| (limiter, self.budget.take_spent().1))
     }
 
-    fn finish_call(&mut self, now: Nanos) {
-        self.launches += u64::from(self.is_at_kernel());
-        self.next_call += 1;
-        self.then(now.max(self.call_began + self.this_call().host), Phase::Calling);
+    fn finish_call(&mut self, thread: usize, now: Nanos) {
+        self.launches += u64::from(self.threads[thread].launch().is_some());
+        self.threads[thread].finish_call(now);
     }
 }

@@ -20,7 +20,7 @@ impl Load {
         Self { name: name.into(), calls: Trace::built_in(name).unwrap().calls.into(), streams: 1 }
     }
 
-    /// Launches of one function with these grids and lengths. It waits after every `batch`, or never if that is zero.
+    /// Launches one function with these grids and lengths. It synchronizes after every `batch`, or never if that is 0.
     pub fn of(name: String, kernels: impl IntoIterator<Item = (u32, Nanos)>, batch: usize) -> Self {
         let mut calls = Vec::new();
         for (index, (blocks, card)) in kernels.into_iter().enumerate() {
@@ -46,10 +46,11 @@ impl Load {
         self.calls.iter().map(|call| call.card).max().unwrap()
     }
 
-    /// Zero cores is a process with no limiter.
+    /// Returns a program that runs this load with this share.
     pub fn at(&self, cores: u32) -> Program {
         Program {
             load: self.clone(),
+            other_threads: Vec::new(),
             cores,
             burst: false,
             priority: Priority::Normal,
@@ -64,15 +65,19 @@ impl Load {
     }
 }
 
+/// A process to simulate.
 #[derive(Clone)]
 pub struct Program {
+    /// What its first thread runs, and what each further thread runs on streams of its own.
     pub load: Load,
+    pub other_threads: Vec<Load>,
+    /// Its share. Zero is an unmanaged process, and 100 a managed one with no limit.
     pub cores: u32,
     pub burst: bool,
     pub priority: Priority,
     /// For a server, the time from one request to the next. A request is the calls up to a wait.
     pub pause: Option<Nanos>,
-    /// Whether that is only the mean of random times.
+    /// Whether requests arrive at random, with `pause` as the mean time between them.
     pub is_random: bool,
     pub starts: Nanos,
     pub card: usize,
@@ -80,5 +85,6 @@ pub struct Program {
     pub tenant: Option<usize>,
     /// The index of the process for which each of its kernels waits on the card.
     pub peer: Option<usize>,
+    /// Whether its kernels have `nccl` in their names.
     pub is_named_collective: bool,
 }
