@@ -1,7 +1,7 @@
-//! Plays the limiter's cases in simulated time, on an H200 and on random other cards, and prints the worst misses.
+//! Runs the limiter's cases in simulated time, on an H200 and on random other cards, and prints the worst misses.
 //!
-//! `cargo bench --bench sweep -- [CARDS [GROUP]]` plays each group whose name contains GROUP on so many random
-//! cards. With `VERBOSE=1` it prints every case that misses its goal.
+//! `cargo bench --bench sweep -- [CARDS [GROUP]]` runs each group whose name contains GROUP on CARDS random cards.
+//! With `VERBOSE=1` it prints every case that misses its goal.
 
 #![allow(dead_code, reason = "the tests use the rest of the shared modules")]
 
@@ -31,9 +31,9 @@ fn groups() -> Vec<Group> {
     vec![
         group("Alone", 2.0, true, alone(&[traces(), synthetic()].concat())),
         group("Pairs of traces", 3.0, true, pairs(&traces())),
-        group("Two to eight traces", 3.0, true, crowds(&traces())),
-        group("Two to eight, synthetic", 3.0, true, crowds(&synthetic())),
-        group("Two to eight, mixed", 3.0, true, crowds(&mixed)),
+        group("Two to eight traces", 3.0, true, groups_of_tenants(&traces())),
+        group("Two to eight, synthetic", 3.0, true, groups_of_tenants(&synthetic())),
+        group("Two to eight, mixed", 3.0, true, groups_of_tenants(&mixed)),
         group("No board, pairs of traces", 5.0, false, pairs(&traces())),
         group("No board, pairs of short kernels", 5.0, false, pairs(&short)),
         group("No board, pairs of long kernels", 5.0, false, pairs(&long)),
@@ -43,7 +43,7 @@ fn groups() -> Vec<Group> {
     ]
 }
 
-/// A card of some other kind.
+/// Returns a card with random properties.
 pub fn any_hardware(random: &mut fastrand::Rng) -> Hardware {
     let mut between =
         |least: Nanos, most: Nanos| (least as f64 * (most as f64 / least as f64).powf(random.f64())) as Nanos;
@@ -58,7 +58,7 @@ pub fn any_hardware(random: &mut fastrand::Rng) -> Hardware {
     }
 }
 
-/// Prints two cells: the worst miss, and how many cases met the goal. Gives the worst case.
+/// Prints two table cells: the worst miss, and how many cases met the goal. Returns a description of the worst case.
 fn print_cells<'a>(group: &Group, runs: impl Iterator<Item = (Hardware, &'a Case)>) -> String {
     let (mut worst, mut met, mut count) = ((0.0, String::new()), 0, 0);
     for (seed, (hardware, case)) in runs.enumerate() {

@@ -1,4 +1,6 @@
-//! The buckets that one process draws on. It has several if it runs under a share inside another.
+//! Charges one process's card time to its token buckets, and measures how much of its share goes unused.
+//!
+//! A process has several buckets if it runs under one share inside another.
 
 use super::bucket::TokenBucket;
 use super::tuning::{MAX_CREDIT, MAX_SILENCE, RECENT, ROUND};
@@ -7,16 +9,16 @@ use crate::model::time::Nanos;
 #[derive(Default)]
 pub struct Accounting<'a> {
     pub buckets: Vec<TokenBucket<'a>>,
-    /// The present length of a round of turns. Tokens that arrive during one must not be lost.
+    /// The current length of a round of turns. The buckets must be able to hold the tokens of one whole round.
     pub round: Nanos,
     /// The largest shortfall of a neighbour, in thousandths. This process gives up as much of its own share.
     pub others_shortfall: u64,
-    /// The part of the recent time in which tokens went unused although the process wanted the card.
+    /// The recent fraction of time in which tokens went unused although the process wanted the card.
     shortfall: f64,
-    /// When that was last measured, and for how long the buckets have overflowed since.
+    /// When the shortfall was last measured, and for how long the buckets have been full since then.
     measured_at: Nanos,
     overflowed: Nanos,
-    /// What has been charged, less what has been taken for the counters.
+    /// The card time that has been charged but not yet added to the counters.
     uncounted: i64,
 }
 
@@ -25,21 +27,23 @@ impl Accounting<'_> {
         !self.buckets.is_empty()
     }
 
-    /// How long until every bucket allows a launch.
+    /// Returns how long it takes until every bucket allows a launch.
     pub fn wait(&self, now: Nanos) -> Nanos {
         self.buckets.iter().map(|bucket| bucket.wait(now)).max().unwrap_or(0)
     }
 
-    /// The card time that the tightest share earns in `wall_time`.
+    /// Returns the card time that the tightest share earns in `wall_time`.
     pub fn earned_in(&self, wall_time: Nanos) -> Nanos {
         self.buckets.iter().map(|bucket| bucket.earned_in(wall_time)).min().unwrap_or(wall_time)
     }
 
-    /// The tightest share, from 0 to 1.
+    /// Returns the tightest share as a fraction from 0 to 1.
     pub fn share(&self) -> f64 {
         self.earned_in(ROUND) as f64 / ROUND as f64
     }
 
+    /// Charges card time, or refunds it if it is negative. While a neighbour falls short, the charge is scaled up so
+    /// that this process falls short by the same fraction.
     pub fn charge(&mut self, now: Nanos, card_time: i64) {
         self.uncounted = self.uncounted.saturating_add(card_time);
         let max_credit =
@@ -49,7 +53,8 @@ impl Accounting<'_> {
         self.buckets.iter().for_each(|bucket| bucket.charge(now, tokens, max_credit(bucket)));
     }
 
-    /// How much of its share a process that `wants_more` has lately been unable to get, in thousandths.
+    /// Updates and returns the shortfall: how much of its share the process has recently been unable to get, in
+    /// thousandths. Unused tokens count only while the process `wants_more`.
     pub fn measure_shortfall(&mut self, now: Nanos, wants_more: bool) -> u64 {
         self.charge(now, 0);
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.measured_at, now)).max(1);

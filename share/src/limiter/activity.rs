@@ -1,7 +1,8 @@
-//! What processes on one card tell each other, so that they can take turns and tell whose time was whose.
+//! What the processes on one card publish to each other, so that they can take turns and know which timings are
+//! clean.
 //!
-//! A process's file on the board is an [`ActivityRecord`] followed by an [`Extension`]. A neighbour with a
-//! library of the first release has no extension: it takes no turns, and never pauses.
+//! A process's file on the board is an [`ActivityRecord`] followed by an [`Extension`]. A neighbour that runs a shim
+//! of the first release has no extension: it takes no turns, and never pauses.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +19,7 @@ const WORDS: usize = FIELDS + 2 * SPANS;
 /// A stretch of time, from its first instant to its last.
 pub type Span = (Nanos, Nanos);
 
-/// The words that follow version 1 of a notice, in the order of [`Activity::to_words`].
+/// The words that follow version 1 of an activity record, in the order of `Activity::to_words`.
 #[repr(C)]
 #[derive(Default)]
 pub struct Extension([AtomicU64; WORDS]);
@@ -27,24 +28,24 @@ pub struct Extension([AtomicU64; WORDS]);
 #[repr(C)]
 #[derive(Default)]
 pub struct BoardFile {
-    /// Version 1.
+    /// The part that every release reads.
     pub record: ActivityRecord,
-    /// What was added to it.
+    /// The newer fields.
     pub extension: Extension,
 }
 
-/// What NVML last said of the card. One process reads it for all who share a board.
+/// The latest reading of NVML, summarised. One process makes the reading for all that share a board.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct CardLoad {
     /// When NVML was read, or zero if it never was.
     pub read_at: Nanos,
     /// The card's busy percentage.
     pub utilisation: Option<u32>,
-    /// How many processes have a context on the card and no notice.
+    /// How many unmanaged processes there are: those with a context on the card and no record on the board.
     pub unmanaged: u32,
-    /// When one of them may last have had work.
+    /// The last time that one of them may have had work.
     pub suspected_at: Nanos,
-    /// When a sample last showed one of them at work.
+    /// The last time that one of NVML's samples showed one of them at work.
     pub sampled_at: Nanos,
 }
 
@@ -53,26 +54,26 @@ pub struct CardLoad {
 pub struct Activity {
     /// When its queued work should end.
     pub idle_at: Nanos,
-    /// Until when others who take turns should leave the card to it.
+    /// Until when neighbours that take turns should leave the card to it.
     pub holds_until: Nanos,
     /// Since when it has waited for a turn, or zero.
     pub queued_since: Nanos,
-    /// From when it has the tokens for that turn, and when its place lapses if it does not ask again.
+    /// When it will have the tokens for that turn, and when it loses its place unless it asks again.
     pub ready: Span,
     /// The card time of its longest recent launch.
     pub longest_launch: Nanos,
-    /// How much of its share it has lately been unable to get, in thousandths.
+    /// How much of its share it has recently been unable to get, in thousandths.
     pub shortfall: u64,
-    /// When it would like the card to itself, to time a long launch.
+    /// The quiet window that it has asked for, to time a long launch.
     pub quiet: Span,
     /// Its own latest reading of NVML.
     pub load: CardLoad,
-    /// When it lately had work on the card, or may have had. The latest comes first.
+    /// The recent spans in which it had work on the card, or may have had. The newest comes first.
     pub spans: [Span; SPANS],
 }
 
 impl Activity {
-    /// Notes that the process may have work from `now` to `until`. An `until` that has passed ends the latest span.
+    /// Records that the process may have work until `until`. A launch after a gap starts a new span.
     pub(super) fn set_active(&mut self, now: Nanos, until: Nanos, is_launching: bool) {
         if is_launching && now > self.spans[0].1 + LINGER {
             self.spans.rotate_right(1);
@@ -96,7 +97,7 @@ impl Activity {
         })
     }
 
-    /// No instant is believed past `latest`, so that a stopped process holds nobody back for long.
+    /// Parses an extension. Times are clamped to `latest`, so that a stopped process holds nobody back for long.
     fn read(bytes: &[u8], now: Nanos, latest: Nanos) -> Option<Self> {
         let instant = |index| word(bytes, index).min(latest);
         let past = |index| Some(word(bytes, index)).filter(|&instant| instant <= now).unwrap_or(0);
@@ -130,7 +131,7 @@ impl Extension {
 }
 
 impl BoardFile {
-    /// What a neighbour would read in it.
+    /// Returns what a neighbour would read in this file.
     pub fn read(&self, now: Nanos) -> Option<Peer> {
         let extension = self.extension.0.each_ref().map(|word| word.load(Relaxed).to_le_bytes());
         Some(Peer::new(self.record.heading(now)?, extension.as_flattened(), now))
@@ -140,7 +141,7 @@ impl BoardFile {
 /// Another process on the card, as its file shows it.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
-    /// Who it is, and its priority.
+    /// Its identity, priority and demand.
     pub heading: Heading,
     pub(super) activity: Activity,
     /// Whether it pauses for a quiet window.
@@ -148,7 +149,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    /// `extension` is what follows version 1 in its file, which may be nothing.
+    /// Parses a neighbour. `extension` is the bytes that follow version 1 in its file, and may be empty.
     pub fn new(heading: Heading, extension: &[u8], now: Nanos) -> Self {
         let activity = Activity::read(extension, now, heading.as_of + MAX_SILENCE);
         let can_pause = activity.is_some() && heading.demand.urgent_until.is_none();
@@ -168,7 +169,8 @@ impl Peer {
         self.active_until() + RECENT > now
     }
 
-    /// The part of `span` in which it may have had work. Before its oldest span, nothing is known.
+    /// Returns the fraction of a span in which this neighbour may have had work. Nothing is known about the time
+    /// before its oldest span, so that counts as work.
     pub(super) fn overlap(&self, (began, ended): Span) -> f64 {
         let (spans, ended) = (self.activity.spans, ended.max(began + 1));
         let overlap = |(from, until): Span| until.min(ended).saturating_sub(from.max(began));
@@ -216,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn a_version_1_notice_is_read_and_still_written() {
+    fn a_version_1_record_is_read_and_still_written() {
         let words = [u64::from_le_bytes(*b"aliqnot1"), 1, 5, 77, NOW, NOW + 30, NOW + 20, 1, NOW, 900];
         let bytes = words.map(u64::to_le_bytes).concat();
         let peer = Peer::new(Heading::read(&bytes, NOW).unwrap(), &[], NOW);

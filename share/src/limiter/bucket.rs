@@ -7,13 +7,13 @@ use super::tuning::MAX_DEBT;
 use crate::model::Cores;
 use crate::model::time::{Nanos, SECOND};
 
-/// A larger debt means that the ledger is damaged.
-const BELIEVABLE_DEBT: Nanos = 100 * SECOND;
+/// A debt above this can only come from a damaged ledger, and is cancelled.
+const MAX_PLAUSIBLE_DEBT: Nanos = 100 * SECOND;
 
-/// A tenant's account of time on one card.
+/// A tenant's token bucket on one card.
 ///
-/// Its whole state is the instant at which the debt will have drained. That is one word, so every
-/// process of the tenant can update it without a lock.
+/// Its whole state is the instant at which the debt will be paid off, as in the generic cell rate algorithm. That is
+/// one word, so every process of the tenant can update it without a lock.
 #[derive(Clone, Copy)]
 pub struct TokenBucket<'a> {
     paid_until: &'a AtomicU64,
@@ -21,32 +21,32 @@ pub struct TokenBucket<'a> {
 }
 
 impl<'a> TokenBucket<'a> {
-    /// The bucket that is kept in `paid_until`, which starts at zero.
+    /// Returns the bucket whose state is stored in `paid_until`. A new bucket's state is zero.
     pub fn new(paid_until: &'a AtomicU64, cores: Cores) -> Self {
         Self { paid_until, cores }
     }
 
-    /// How long a launch must wait from `now`.
+    /// Returns how long a launch must wait from `now`.
     pub fn wait(self, now: Nanos) -> Nanos {
         let paid_until = self.paid_until.load(Relaxed);
-        if paid_until > now.saturating_add(self.cores.0.whole_for(BELIEVABLE_DEBT)) {
+        if paid_until > now.saturating_add(self.cores.0.whole_for(MAX_PLAUSIBLE_DEBT)) {
             let _ = self.paid_until.compare_exchange(paid_until, now, Relaxed, Relaxed);
             return 0;
         }
         paid_until.saturating_sub(now + self.cores.0.whole_for(MAX_DEBT))
     }
 
-    /// How long the share takes to pay off `card_time`.
+    /// Returns how long the share takes to earn `card_time`.
     pub fn time_to_earn(self, card_time: Nanos) -> Nanos {
         self.cores.0.whole_for(card_time)
     }
 
-    /// The card time that the share pays off in `wall_time`.
+    /// Returns the card time that the share earns in `wall_time`.
     pub fn earned_in(self, wall_time: Nanos) -> Nanos {
         self.cores.0.of(wall_time)
     }
 
-    /// Whether the tenant has card time in hand.
+    /// Returns whether the tenant has unused tokens.
     pub fn has_credit(self, now: Nanos) -> bool {
         self.paid_until.load(Relaxed) < now
     }
@@ -56,17 +56,17 @@ impl<'a> TokenBucket<'a> {
         self.paid_until.fetch_add(wall_time, Relaxed);
     }
 
-    /// Cuts the debt to what a launch need not wait for.
+    /// Cancels as much of the debt as is needed for the next launch to go at once.
     pub fn cap_debt(self, now: Nanos) {
         self.paid_until.fetch_min(now + self.cores.0.whole_for(MAX_DEBT), Relaxed);
     }
 
-    /// For how long tokens have been arriving in a bucket that already held `max_credit`.
+    /// Returns for how long the bucket has been full, and so has been losing the tokens that arrived.
     pub(super) fn overflow(self, now: Nanos, max_credit: Nanos) -> Nanos {
         now.saturating_sub(self.cores.0.whole_for(max_credit)).saturating_sub(self.paid_until.load(Relaxed))
     }
 
-    /// Adds card time to the debt, or takes it off if negative. Unused time is kept up to `max_credit`.
+    /// Charges card time, or refunds it if it is negative. Any credit above `max_credit` is dropped first.
     pub fn charge(self, now: Nanos, card_time: i64, max_credit: Nanos) {
         let earliest = now.saturating_sub(self.cores.0.whole_for(max_credit));
         let drain_time = card_time.signum() * self.cores.0.whole_for(card_time.unsigned_abs()) as i64;
@@ -81,7 +81,7 @@ mod tests {
     use crate::limiter::tuning::MAX_CREDIT;
     use crate::model::time::MILLISECOND;
 
-    /// Card time that a tenant launches in `span`, starting after a long idle time.
+    /// Returns the card time that a tenant launches in `span`, starting after a long idle time.
     fn launched(cores: &str, kernel: Nanos, span: Nanos) -> Nanos {
         let state = AtomicU64::new(0);
         let bucket = TokenBucket::new(&state, cores.parse().unwrap());

@@ -1,5 +1,8 @@
-//! The fast path of a launch. A thread takes a batch of card time from the limiter, and spends it on short
-//! launches that it knows, with no lock, no clock and no call to the driver. It reports them when it next asks.
+//! The fast path of a launch.
+//!
+//! A thread takes a small batch of card time from the limiter, as its *budget*. It spends that on short launches
+//! whose estimates it has cached, with no lock, no clock and no call to the driver. It reports what it spent when it
+//! next asks the limiter. The limiter can *recall* all budgets, which makes every thread ask again.
 
 use std::cell::Cell;
 
@@ -7,7 +10,7 @@ use crate::model::time::Nanos;
 
 const SET_BITS: u32 = 10;
 const WAYS: usize = 4;
-/// Odd, and otherwise arbitrary.
+/// Multipliers for hashing. They are odd, and otherwise arbitrary.
 const MIXERS: [u64; 5] = [
     0x9e37_79b9_7f4a_7c15,
     0xc2b2_ae3d_27d4_eb4f,
@@ -21,7 +24,7 @@ const MIXERS: [u64; 5] = [
 pub struct Shape(u64);
 
 impl Shape {
-    /// A graph has no grid or block, so it gives zeroes.
+    /// Hashes a launch. A graph has no grid or block, so pass zeroes for those.
     #[inline(always)]
     pub fn new(code: usize, [x, y, z]: [u32; 3], block: [u32; 3]) -> Self {
         let threads = block[0].wrapping_add(block[1] << 11).wrapping_add(block[2] << 22);
@@ -34,32 +37,33 @@ impl Shape {
 /// What the limiter lets a thread launch without asking.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Grant {
-    /// The weight that may be launched, of all kinds together.
+    /// The total weight of the launches that the thread may make.
     pub batch: Nanos,
-    /// What a launch like the admitted one uses of the batch. `None` if such a launch must always ask.
+    /// The weight of a launch like the one just admitted, or `None` if such a launch must always ask.
     pub weight: Option<Nanos>,
     /// What such a launch costs.
     pub cost: Nanos,
 }
 
 impl Grant {
-    /// For a process that is not limited.
+    /// The grant for a process that has no limit.
     pub const UNLIMITED: Self = Self { batch: 1, weight: Some(0), cost: 0 };
 }
 
 /// What a thread has launched without asking.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spent {
-    /// When it got its batch.
+    /// When the thread got its batch.
     pub since: Nanos,
-    /// How much of the batch it used.
+    /// How much of the batch the thread used.
     pub weight: Nanos,
     /// The card time of its launches.
     pub cost: Nanos,
-    /// Their number.
+    /// The number of launches.
     pub launches: u64,
 }
 
+/// The cached estimate of one kind of launch.
 #[derive(Clone, Copy, Default)]
 struct Entry {
     tag: u64,
@@ -73,34 +77,39 @@ const WEIGHT_UNIT: Nanos = 16;
 /// Launches are counted in the high bits of their total cost, so that one addition serves both.
 const ONE_LAUNCH: u64 = 1 << 40;
 
-/// The entries that one tag can be in. They fill one cache line.
+/// One set of a four-way set-associative cache. It fills one cache line.
 #[repr(align(64))]
 #[derive(Default)]
 struct Set([Cell<Entry>; WAYS]);
 
-/// One thread's batch, and the estimates that it knows. A launch touches its first cache line and one set.
+/// One thread's batch and its cache of estimates. A launch touches only the first cache line and one set.
 #[repr(C)]
 pub struct LocalBudget {
+    /// What is left of the batch, in units of `WEIGHT_UNIT`.
     left: Cell<u64>,
+    /// The cost and the number of the launches so far. See `ONE_LAUNCH`.
     tally: Cell<u64>,
+    /// The shape of the previous launch.
     previous: Cell<u64>,
+    /// A hash of `scope`, which is mixed into every tag.
     salt: Cell<u64>,
-    /// The batch is good while the caller's count of recalls is this.
+    /// The batch is valid only while the process's count of recalls still has this value.
     recalls: Cell<u64>,
     scope: Cell<(u64, u64)>,
     card: Cell<u16>,
+    /// When the batch was granted, and its size.
     granted: Cell<(Nanos, u64)>,
     sets: [Set; 1 << SET_BITS],
 }
 
 impl LocalBudget {
-    /// An empty budget. It is built on the heap, since a program's thread may have a small stack.
+    /// Returns an empty budget. It is built on the heap, because a program's thread may have a small stack.
     pub fn boxed() -> Box<Self> {
-        // SAFETY: it is plain integers throughout.
+        // SAFETY: every field is made of integers, for which zero is valid.
         unsafe { Box::new_zeroed().assume_init() }
     }
 
-    /// Takes a launch off the batch, if that covers it.
+    /// Subtracts a launch from the batch. Returns false if the thread must ask the limiter instead.
     #[inline(always)]
     pub fn spend(&self, shape: Shape, stream: u64, recalls: u64) -> bool {
         let Some(Entry { cost, weight, card, .. }) = self.find(self.tag(shape, stream)) else { return false };
@@ -114,26 +123,29 @@ impl LocalBudget {
         true
     }
 
-    /// Tells launches of one shape apart by the launch before them. One kernel with one grid can multiply
-    /// matrices of many sizes, and its place in the model says which.
+    /// Returns a hash of this launch's shape and the previous launch's.
+    ///
+    /// One kernel with one grid can multiply matrices of many sizes. The launch before it shows where it is in the
+    /// model, and so which size it has.
     #[inline(always)]
     pub fn variant(&self, shape: Shape) -> u64 {
         shape.0.wrapping_add(self.previous.get().wrapping_mul(MIXERS[3]))
     }
 
-    /// Entries count only under the current context and the epoch of handles in which they were made.
+    /// Sets the thread's current context, and the epoch that changes whenever handles may be reused. Cached entries
+    /// are found only in the scope in which they were made.
     pub fn set_scope(&self, context: u64, epoch: u64) {
         self.salt.set(context.wrapping_mul(MIXERS[1]).wrapping_add(epoch.wrapping_mul(MIXERS[2])));
         self.scope.set((context, epoch));
     }
 
-    /// The context of the present scope.
+    /// Returns the context of the current scope.
     #[inline(always)]
     pub fn context(&self) -> u64 {
         self.scope.get().0
     }
 
-    /// Ends the batch. Gives its card, and what was launched on it.
+    /// Ends the batch. Returns the index of its card, and what was launched from it.
     pub fn take_spent(&self) -> (usize, Spent) {
         let ((since, granted), tally) = (self.granted.take(), self.tally.take());
         let weight = (granted - self.left.take()) * WEIGHT_UNIT;
@@ -156,14 +168,14 @@ impl LocalBudget {
         self.previous.set(shape.0);
     }
 
-    /// Whether [`Self::remember`] was given this in the present scope. It serves the other calls that a
-    /// runtime makes for each launch.
+    /// Returns whether [`Self::remember`] was given this value in the current scope. It is the fast path of the other
+    /// driver calls that the CUDA runtime makes for each launch.
     #[inline(always)]
     pub fn knows(&self, fact: u64, epoch: u64) -> bool {
         self.scope.get().1 == epoch && self.find(self.salted(fact)).is_some()
     }
 
-    /// See [`Self::knows`].
+    /// Caches a value for [`Self::knows`].
     pub fn remember(&self, fact: u64) {
         let tag = self.salted(fact);
         self.store(tag, Some(Entry { tag, weight: u16::MAX, card: u16::MAX, cost: 0 }));
@@ -189,7 +201,7 @@ impl LocalBudget {
         self.set_of(tag).iter().map(Cell::get).find(|entry| entry.tag == tag)
     }
 
-    /// Puts an entry first in its set, or with `None` removes it. The oldest makes room.
+    /// Puts an entry first in its set and evicts the oldest, or with `None` removes the entry that has this tag.
     fn store(&self, tag: u64, entry: Option<Entry>) {
         let set = self.set_of(tag);
         let others = set.each_ref().map(Cell::get).into_iter().filter(|other| other.tag != tag);
@@ -204,7 +216,7 @@ mod tests {
 
     const GRANT: Grant = Grant { batch: 4000, weight: Some(1600), cost: 1000 };
 
-    /// A budget whose last two launches had this shape.
+    /// Returns a budget whose last two launches had this shape.
     fn after_two(shape: Shape) -> Box<LocalBudget> {
         let budget = LocalBudget::boxed();
         (0..2).for_each(|_| budget.grant(9, (shape, 0), 3, GRANT, 1));

@@ -1,6 +1,7 @@
-//! The limiter's loop: one step of a launch that asks to go, and one tick of the background work.
+//! The limiter's entry points: [`Limiter::admit`] for a launch that asks to go, and [`Limiter::tick`] for the
+//! periodic background work.
 //!
-//! It does all its input and output through a [`Host`], so the shim and the simulation run the same code.
+//! All input and output goes through a [`Host`], so the shim and the simulated-time tests run the same code.
 
 use parking_lot::Mutex;
 
@@ -14,21 +15,23 @@ use super::snapshot::Event;
 use super::state::{Awaited, LimiterConfig, Request, State, Step};
 use crate::model::time::Nanos;
 
-/// The world outside the limiter. No call is made with the limiter's lock held, except the first two.
+/// The limiter's view of its process, the driver and the board.
+///
+/// Only `now` and `recall_budgets` are called with the limiter's lock held.
 pub trait Host {
-    /// The monotonic clock.
+    /// Reads the monotonic clock.
     fn now(&self) -> Nanos;
-    /// Has every thread of the process ask before its next launch.
+    /// Ends the budget of every thread of the process, so that each asks before its next launch.
     fn recall_budgets(&self);
-    /// The timings that have ended since the last call, or `None` if they cannot be read now.
+    /// Returns the timings that have finished since the last call, or `None` if they cannot be read now.
     fn finished_timings(&self) -> Option<Vec<(TimingId, Option<Ran>)>>;
-    /// The other processes on the board. With `rescan`, it looks for newcomers too.
+    /// Returns the other processes on the board. With `rescan`, it also lists the board's folder to find new ones.
     fn peers(&self, rescan: bool) -> Vec<Peer>;
-    /// Reads NVML, which is slow. `managed` is the number of processes with a notice and a context.
+    /// Reads NVML, which is slow. `managed` is the number of processes that have a record on the board and a context.
     fn read_card(&self, managed: usize) -> CardReading;
-    /// Who this process is, or `None` if the host signs the notice itself.
+    /// Returns this process's identity, or `None` if the host writes that into the activity record itself.
     fn identity(&self) -> Option<Identity>;
-    /// Whether the name of this code says that it waits on the card for its peers.
+    /// Returns whether the kernel's name shows that it is a collective, which waits on the card for its peers.
     fn is_collective(&self, code: usize) -> bool;
 }
 
@@ -36,7 +39,7 @@ pub trait Host {
 pub struct Limiter<'a>(Mutex<State<'a>>);
 
 impl<'a> Limiter<'a> {
-    /// `seed` picks the launches to time.
+    /// Creates a limiter. `seed` decides which launches are timed.
     pub fn new(config: LimiterConfig<'a>, seed: u64) -> Self {
         Self(Mutex::new(State::new(config, seed)))
     }
@@ -61,7 +64,7 @@ impl<'a> Limiter<'a> {
                 }
             }
         }
-        if state.needs_news(now, request) {
+        if state.needs_refresh(now, request) {
             let rescan = state.is_rescan_due(now);
             drop(state);
             self.catch_up(host, rescan);
@@ -74,7 +77,7 @@ impl<'a> Limiter<'a> {
         step
     }
 
-    /// Does the background work, and says how long to sleep before the next call.
+    /// Does the periodic background work, and returns how long to sleep before the next call.
     pub fn tick(&self, host: &impl Host) -> Nanos {
         let rescan = self.0.lock().is_rescan_due(host.now());
         self.catch_up(host, rescan);
@@ -91,12 +94,13 @@ impl<'a> Limiter<'a> {
         sleep
     }
 
-    /// Whether the process has neighbours, who must hear at once when its work is done.
+    /// Returns whether the process has neighbours. They must be told as soon as its work is done.
     pub fn is_awaited(&self) -> bool {
         self.0.lock().is_awaited()
     }
 
-    /// For when the program has waited for the card, if the process [is awaited](Self::is_awaited).
+    /// Tells the neighbours that the program has returned from a wait for the card. It is needed only while the
+    /// process [is awaited](Self::is_awaited).
     pub fn note_synchronized(&self, host: &impl Host, spent: Spent, awaited: Awaited) {
         self.report(host.now(), spent);
         if self.has_work() {
@@ -107,7 +111,7 @@ impl<'a> Limiter<'a> {
 
     /// Reads the finished timings and the board.
     pub fn catch_up(&self, host: &impl Host, rescan: bool) {
-        // The board comes second, so that it covers the whole of each timing.
+        // The board is read after the timings, so that it covers the whole span of each one.
         let (asked, finished) = (host.now(), host.finished_timings());
         let (peers, identity) = (host.peers(rescan), rescan.then(|| host.identity()).flatten());
         let mut state = self.0.lock();
@@ -116,15 +120,15 @@ impl<'a> Limiter<'a> {
         state.publish(host.now());
     }
 
-    /// Charges all that is owed, as a process must before it ends.
+    /// Charges everything that is still owed. A process must call this before it ends.
     pub fn flush(&self, host: &impl Host) {
         self.catch_up(host, false);
         let (mut state, now) = (self.0.lock(), host.now());
-        state.charge_doubted(now);
+        state.charge_deferred(now);
         state.add_to_trace(now, 0);
     }
 
-    /// Says that this code waits on the card for its peers, whatever its name.
+    /// Marks this code as a collective, whatever its name.
     pub fn expect_collective(&self, code: usize) {
         self.0.lock().costs.expect_collective(code);
     }
@@ -134,27 +138,27 @@ impl<'a> Limiter<'a> {
         self.0.lock().report(now, spent);
     }
 
-    /// For a launch that could not be timed after all. With `is_unsupported`, none ever can be.
+    /// Gives up on a timing that could not be made. `is_unsupported` says that this driver can never time a launch.
     pub fn abandon(&self, timing: TimingId, is_unsupported: bool) {
         self.0.lock().abandon(timing, is_unsupported);
     }
 
-    /// Forgets estimates whose handles the driver may now give to other code.
+    /// Forgets estimates whose handles the driver may now reuse for other code.
     pub fn forget(&self, is_stale: impl Fn(&LaunchKey) -> bool) {
         self.0.lock().costs.forget(is_stale);
     }
 
-    /// Whether the background work still has something to do, long after the last launch.
+    /// Returns whether the background work must go on even if the last launch was long ago.
     pub fn has_work(&self) -> bool {
         self.0.lock().has_work()
     }
 
-    /// The card time that has been charged since the last call. A refund comes off later charges.
+    /// Returns the card time charged since the last call. A refund is subtracted from later charges.
     pub fn take_busy(&self) -> Nanos {
         self.0.lock().account.take_busy()
     }
 
-    /// The events since the last call, each with its instant. There are none unless the configuration asks.
+    /// Returns the trace events since the last call, each with its time. There are none unless tracing is on.
     pub fn take_trace(&self) -> Vec<(Nanos, Event)> {
         self.0.lock().trace.take()
     }

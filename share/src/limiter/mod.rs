@@ -1,21 +1,23 @@
 //! The limiter, which holds a tenant to a share of a card's time. `docs/limiter.md` explains it with examples.
 //!
-//! A card runs one process at a time, in slices, and nothing can stop a kernel that has been launched. So
-//! the limiter can only delay launches. It rests on three ideas.
+//! A card runs one process at a time, in time slices, and nothing can stop a kernel once it is launched. The limiter
+//! can therefore only delay launches. It does three things.
 //!
-//! 1. **Estimate** what each launch costs (`cost`). Some launches are timed with a pair of events. Such a
-//!    timing includes any slice that a neighbour had meanwhile, so the estimate is the mean of the clean
-//!    timings, in which nobody else had work. Without those, it leaves out the timings that were interrupted.
-//! 2. **Charge** the estimate to a token bucket before the launch (`bucket`). A launch waits while the bucket is
+//! 1. It **estimates** what each launch costs (`cost`), by timing some launches with a pair of events. A timing
+//!    includes any slice that a neighbour had meanwhile. So the estimate is the mean of the *clean* timings, during
+//!    which nobody else had work. If there are none, it is the mean of the timings that look uninterrupted.
+//! 2. It **charges** the estimate to a token bucket before the launch (`bucket`). A launch waits while the bucket is
 //!    in debt. Threads take tokens in small batches (`budget`), so most launches never reach the limiter.
-//! 3. **Take turns** with other greedy processes (`sharing`), through the files on the board (`activity`). That
-//!    makes timings clean, avoids most context switches, and divides a full card in proportion to the shares.
+//! 3. It makes *greedy* processes, which would use the whole card if they could, **take turns** (`sharing`). They
+//!    coordinate through files on the board (`activity`). Turns make timings clean, avoid most context switches, and
+//!    divide a full card in proportion to the shares.
 //!
-//! NVML never says what one process has used. It shows whether unmanaged processes are on the card
-//! (`sharing::unmanaged`), and calibrates the events while a process is alone (`reconcile`). Burst and priority
-//! are in `qos`, and the named constants are in `tuning`.
+//! NVML's figures for single processes are unreliable, so they are never charged. NVML only shows whether unmanaged
+//! processes are on the card (`sharing::unmanaged`), and calibrates the timings while a process is alone
+//! (`reconcile`). Burst and priority are in `qos`, and the constants are in `tuning`.
 //!
-//! Nothing here reads a clock or calls a driver: [`Limiter`] gets all of that from a [`Host`].
+//! `state` puts these parts together, and `engine` is the entry point. Nothing here reads a clock or calls a driver:
+//! [`Limiter`] gets all of that from a [`Host`].
 
 mod account;
 mod activity;

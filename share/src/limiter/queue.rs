@@ -1,64 +1,71 @@
-//! What a process has on the card: its timed launches, and when all its work should end.
+//! Tracks the work that a process has queued on the card: its timed launches, and when all its work should end.
+//!
+//! The end is predicted from the estimates, and corrected each time that a timing finishes.
 
 use std::collections::VecDeque;
 
-use super::activity::Span;
 use super::cost::LaunchKey;
-use super::tuning::{LINGER, TIMED_RUN};
+use super::tuning::LINGER;
 use crate::model::time::Nanos;
 
-/// Bounds the events that a process holds.
+/// The most timings that can be under way, which bounds the events that a process holds.
 const MAX_PENDING: usize = 512;
 
-/// Names a launch that is being timed.
+/// Identifies a launch that is being timed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimingId(u64);
 
+/// What was known about a timed launch when it was made.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TimedLaunch {
     pub key: LaunchKey,
+    pub stream: u64,
     pub launched: Nanos,
-    /// Since when the process had had work without a break.
+    /// When the process's current stretch of unbroken work began.
     pub busy_since: Nanos,
-    /// The same for the work before it.
+    /// When the previous stretch of work began, if this launch follows it closely.
     pub follows: Nanos,
-    /// The estimate that it was charged at.
+    /// What it was charged when it was launched.
     pub charged: Nanos,
+    /// These three are from the launch's `Prediction`.
+    pub longest: Nanos,
     pub is_known: bool,
-    pub is_long: bool,
     pub is_collective: bool,
-    /// It teaches no estimate. It is timed to show what later launches overlap, or when the queue ends.
+    /// Whether it may outlast a time slice.
+    pub is_long: bool,
+    /// Whether it is timed only to show what later launches overlap, or when the queue ends. It updates no estimate.
     pub is_lead_in: bool,
+    /// Whether the process was throttled since the previous launch with this key.
     pub was_throttled: bool,
-    /// Its entry in the notice, for libraries of the first release.
+    /// Its entry in the activity record, which shims of the first release read.
     pub entry: Option<u64>,
 }
 
 struct Pending {
     id: TimingId,
     launch: TimedLaunch,
+    /// The value of `Queue::work` just after this launch.
     work_so_far: Nanos,
 }
 
 #[derive(Default)]
 pub struct Queue {
-    /// In the order of their launch.
+    /// The timings that have not finished, in the order of their launch.
     pending: VecDeque<Pending>,
-    /// The last timed launch that is known to have ended. Earlier ones may go on, on other streams.
+    /// The ID of the newest timed launch that is known to have ended. Older ones may still run on other streams.
     newest_ended: u64,
-    /// When it ended, and the work up to it.
+    /// When that launch ended, and the value of `work` just after it was launched.
     last_end: (Nanos, Nanos),
+    /// How many timings have been made, which is also the newest one's ID.
     made: u64,
-    /// The estimates of all launches, added up.
+    /// The sum of the estimates of all launches so far.
     work: Nanos,
-    /// The same for those that are known to have ended.
+    /// The part of `work` that is known to have ended.
     ended_work: Nanos,
     pub busy_since: Nanos,
     expected_idle_at: Nanos,
     /// When the last launch would end if nothing were queued before it.
     earliest_idle_at: Nanos,
-    /// The spans of the latest timed launches, merged and in order.
-    covered: Vec<Span>,
 }
 
 impl Queue {
@@ -76,14 +83,14 @@ impl Queue {
         self.earliest_idle_at = when + cost;
     }
 
-    /// For work that must first wait for the card to switch to its process.
+    /// Adds the time that the card takes to switch to this process, if the process has no work queued.
     pub fn add_switch(&mut self, now: Nanos) {
         if self.expected_idle_at < now {
             self.add_work(now, LINGER / 2);
         }
     }
 
-    /// Whether the end of the queued work has been seen, and is not only expected.
+    /// Returns whether the queued work has been seen to end, and is not merely expected to have ended.
     pub fn has_ended(&self) -> bool {
         self.ended_work == self.work
     }
@@ -95,7 +102,7 @@ impl Queue {
         TimingId(self.made)
     }
 
-    /// Adds a timing of nothing, behind all the work.
+    /// Adds a marker: a pair of events behind all the queued work, with no launch between them.
     pub fn add_marker(&mut self, now: Nanos, key: LaunchKey) -> TimingId {
         self.add_timed(TimedLaunch {
             key,
@@ -119,13 +126,28 @@ impl Queue {
         self.pending.iter().any(|pending| is_meant(&pending.launch))
     }
 
-    /// The oldest timed launch that nothing is known to have overtaken, and the work that is queued behind it.
+    /// Returns when the oldest unfinished launch that may be long was made.
+    pub fn oldest_long_launch(&self) -> Option<Nanos> {
+        let may_be_long = |launch: &&TimedLaunch| (launch.is_long || !launch.is_known) && !launch.is_lead_in;
+        self.pending.iter().map(|pending| &pending.launch).find(may_be_long).map(|launch| launch.launched)
+    }
+
+    /// Returns the total length of the timed launches that wait on a stream behind its first.
+    ///
+    /// It can be far more than their charges, because launches that overlap are charged less than their length.
+    pub fn backlog_on(&self, stream: u64) -> Nanos {
+        let launches = self.pending.iter().map(|pending| &pending.launch);
+        launches.filter(|launch| launch.stream == stream).skip(1).map(|launch| launch.longest).sum()
+    }
+
+    /// Returns the oldest timed launch that no newer one has overtaken, and the work that is queued behind it.
     pub fn head(&self) -> Option<(&TimedLaunch, Nanos)> {
         let oldest = self.pending.get(self.pending.partition_point(|it| it.id.0 <= self.newest_ended))?;
         Some((&oldest.launch, self.work - oldest.work_so_far))
     }
 
-    /// How much later than expected a timed launch began, and the estimated work since the timed one before it.
+    /// Returns how much later than expected a timed launch began, and the estimated work of the untimed launches just
+    /// before it.
     pub fn lateness(&self, id: TimingId, began: Nanos) -> (Nanos, Nanos) {
         let Ok(position) = self.pending.binary_search_by_key(&id.0, |pending| pending.id.0) else {
             return (0, 0);
@@ -136,7 +158,7 @@ impl Queue {
         (began.saturating_sub(launch.launched.max(last_ended + untimed)), untimed)
     }
 
-    /// Removes a timed launch. If it is known when that `ended`, the rest of the queue is timed from there.
+    /// Removes a timed launch. If its end is known, the end of the queue is predicted again from there.
     pub fn finish(&mut self, id: TimingId, ended: Option<Nanos>) -> Option<TimedLaunch> {
         let position = self.pending.binary_search_by_key(&id.0, |pending| pending.id.0).ok()?;
         let Pending { launch, work_so_far, .. } = self.pending.remove(position)?;
@@ -151,28 +173,17 @@ impl Queue {
         Some(launch)
     }
 
-    /// For when the driver has just been asked about every timing.
+    /// Notes that the remaining timings were still unfinished at `now`, so the queue cannot end before the work
+    /// behind them has run.
     pub fn note_unfinished(&mut self, now: Nanos) {
         if let Some((_, behind)) = self.head() {
             self.expected_idle_at = self.expected_idle_at.max(now + behind);
         }
     }
 
-    /// For when the program has waited for all its work.
+    /// Notes that all the work has ended, because the program has returned from waiting for it.
     pub fn note_ended(&mut self, now: Nanos) {
         (self.expected_idle_at, self.ended_work) = (now, self.work);
-    }
-
-    /// Adds a timed launch's span, and gives the part of it that no other covers.
-    pub fn cover(&mut self, (began, ended): Span) -> f64 {
-        let (mut merged, mut overlap) = ((began, ended), 0);
-        for other in self.covered.extract_if(.., |other| other.0 < ended && began < other.1) {
-            overlap += other.1.min(ended) - other.0.max(began);
-            merged = (merged.0.min(other.0), merged.1.max(other.1));
-        }
-        self.covered.insert(self.covered.partition_point(|other| *other < merged), merged);
-        self.covered.drain(..self.covered.len().saturating_sub(TIMED_RUN as usize));
-        1.0 - overlap as f64 / (ended - began).max(1) as f64
     }
 }
 
@@ -194,12 +205,5 @@ mod tests {
         assert_eq!((queue.head().unwrap().1, queue.expected_idle_at()), (10, 35));
         queue.note_unfinished(100);
         assert_eq!(queue.expected_idle_at(), 110);
-    }
-
-    #[test]
-    fn time_on_several_streams_counts_once_in_any_order() {
-        let mut queue = Queue::default();
-        let spans = [(90, 100), (0, 100), (50, 150), (150, 160)];
-        assert_eq!(spans.map(|span| queue.cover(span)), [1.0, 0.9, 0.5, 1.0]);
     }
 }

@@ -1,12 +1,14 @@
-//! Compares the charges with NVML's busy figure for the whole card.
+//! Calibrates the charges against NVML's utilisation figure for the whole card.
 //!
-//! While the process is alone, that figure is its own, and shows what events add to or miss of each launch.
-//! That matters for kernels of a few microseconds. In company, the difference is what the others use.
+//! While the process is alone on the card, that figure is its own use. The difference from its charges is then the
+//! bias of the events, which matters for kernels of a few microseconds. On a contended card, the difference is what
+//! the other processes use.
 
 use super::activity::CardLoad;
 use super::tuning::{FIRST_GUESS, MAX_CORRECTION, NVML_MEMORY, NVML_PERIOD, RECENT};
 use crate::model::time::Nanos;
 
+/// Sums over the recent readings, in which older ones count for less.
 #[derive(Clone, Copy, Default)]
 struct Totals {
     /// Card time by the estimates alone.
@@ -20,11 +22,11 @@ struct Totals {
 pub struct Reconciler {
     /// What is added to the estimate of every launch.
     pub correction: i64,
-    /// The part of the card's time that others lately used.
+    /// The fraction of the card's time that other processes have recently used.
     pub others: f64,
-    /// Whether untimed work is still running, and being billed as it does.
-    pub is_billing: bool,
-    /// Since the last reading.
+    /// Whether the driver cannot time launches and the card is still busy, so that there may be more to charge.
+    pub is_charging_by_utilisation: bool,
+    /// The card time charged and the launches made since the last reading.
     charged: i64,
     launches: u64,
     read_at: Nanos,
@@ -39,7 +41,8 @@ impl Reconciler {
         self.launches += launches;
     }
 
-    /// Takes in a reading. On a driver that cannot time launches, it returns the card time that is still owed.
+    /// Updates the correction from a reading. If the driver cannot time launches, returns the card time that NVML
+    /// measured beyond what was charged. Otherwise returns zero.
     pub fn update(&mut self, load: CardLoad, is_alone: bool, can_time: bool) -> i64 {
         let Some(utilisation) = load.utilisation.filter(|_| load.read_at > self.read_at) else { return 0 };
         let now = load.read_at;
@@ -53,8 +56,8 @@ impl Reconciler {
         let step = (elapsed as f64 / RECENT as f64).min(1.0);
         self.others += ((measured - charged as f64) / elapsed as f64 - self.others) * step;
 
-        // Beside others, the card's time may be all theirs once this process has stopped launching.
-        self.is_billing = !can_time && utilisation > 0 && (is_alone || launches > 0);
+        // On a contended card, the utilisation may all be other processes' once this one has stopped launching.
+        self.is_charging_by_utilisation = !can_time && utilisation > 0 && (is_alone || launches > 0);
         if !can_time && !is_alone && launches == 0 {
             return 0;
         }
@@ -74,9 +77,10 @@ impl Reconciler {
         self.totals = Totals { estimated, launches, measured: all_measured };
         let per_launch = ((all_measured - estimated) / launches.max(1.0)) as i64;
         if can_time {
-            // A larger difference is not the events' doing. NVML has missed or doubled a burst of work.
-            let is_believable = per_launch.unsigned_abs() <= MAX_CORRECTION;
-            self.correction = if is_believable { per_launch } else { 0 };
+            // Events cannot be wrong by more than this. A larger difference means that NVML missed some work or
+            // counted it twice.
+            let is_plausible = per_launch.unsigned_abs() <= MAX_CORRECTION;
+            self.correction = if is_plausible { per_launch } else { 0 };
             return 0;
         }
         self.correction = per_launch.max(-(FIRST_GUESS as i64));

@@ -1,7 +1,7 @@
-//! Version 1 of a notice, the file in which a process tells the others on its card of its work.
+//! Version 1 of the activity record, the file in which a process tells its neighbours on a card about its work.
 //!
-//! Libraries of the first release read nothing else, so all of it is still written. Later fields follow it in
-//! the same file: see `activity`. Only its owner writes a notice, and readers trust none of it.
+//! Shims of the first release read nothing else, so all of it is still written. Newer fields follow it in the same
+//! file: see `activity`. Only its owner writes a record, and readers trust none of it.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +21,7 @@ const MAY_BURST: u64 = 2;
 /// Marks an entry's second word as the end of a span, and not an amount of work.
 const SPAN: u64 = 1 << 63;
 
-/// The format, version 1.
+/// The layout of the file, version 1.
 #[repr(C)]
 pub struct ActivityRecord {
     format: AtomicU64,
@@ -30,14 +30,14 @@ pub struct ActivityRecord {
     driver_pid: AtomicU64,
     as_of: AtomicU64,
     busy_until: AtomicU64,
-    /// The same, but for work within the share.
+    /// Like `busy_until`, but counting only work within the share.
     entitled_until: AtomicU64,
     entries_written: AtomicU64,
-    /// A ring. Each is an instant, and then the work that was launched or the end of a long launch.
+    /// A ring buffer. Each entry has a start time, and then either an amount of work or the end of a long launch.
     entries: [[AtomicU64; 2]; ENTRIES],
 }
 
-/// Who wrote a notice.
+/// Identifies the process that wrote a record.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Identity {
     /// Tells one PID namespace from another.
@@ -48,16 +48,16 @@ pub struct Identity {
 
 impl Default for ActivityRecord {
     fn default() -> Self {
-        // SAFETY: it is all atomic integers.
+        // SAFETY: every field is an atomic integer, for which zero is valid.
         unsafe { std::mem::zeroed() }
     }
 }
 
 impl ActivityRecord {
-    /// How much of a notice its [`Heading`] needs.
+    /// How many bytes at the start of a record are needed to read its [`Heading`].
     pub const HEADING_BYTES: usize = HEADING_WORDS * 8;
 
-    /// Says who the writer is, and that it lives.
+    /// Writes the process's identity and QoS, and the current time as a sign that it is alive.
     pub fn sign(&self, now: Nanos, identity: Identity, priority: Priority, may_burst: bool) {
         self.flags.store(
             u64::from(priority == Priority::High) * IS_HIGH + u64::from(may_burst) * MAY_BURST,
@@ -84,7 +84,7 @@ impl ActivityRecord {
         }
     }
 
-    /// Notes a launch that may be long. It counts as running until `close_span` has the answer.
+    /// Records the start of a launch that may be long. It counts as running until `close_span` gives its end.
     pub(super) fn open_span(&self, now: Nanos) -> u64 {
         self.push(now, u64::MAX)
     }
@@ -95,9 +95,9 @@ impl ActivityRecord {
         }
     }
 
-    /// The notice as a reader gets it.
+    /// Returns the bytes that a reader of the file would get.
     pub fn to_bytes(&self) -> Vec<u8> {
-        // SAFETY: it is nothing but such words.
+        // SAFETY: the struct is `repr(C)` and consists of exactly this many atomic words.
         let words = unsafe { &*std::ptr::from_ref(self).cast::<[AtomicU64; HEADING_WORDS + 2 * ENTRIES]>() };
         words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).collect()
     }
@@ -124,17 +124,17 @@ impl ActivityRecord {
     }
 }
 
-/// Until when others on the card want it.
+/// Until when a process, or a group of processes, wants the card.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Demand {
-    /// For work within their shares.
+    /// The end of the work that is within its share.
     pub entitled_until: Nanos,
-    /// For work of high priority. `None` if no such process is there.
+    /// The end of the work of high priority, or `None` if no process has high priority.
     pub urgent_until: Option<Nanos>,
 }
 
 impl Demand {
-    /// The demand of both together.
+    /// Returns the combined demand.
     pub fn and(self, other: Self) -> Self {
         Self {
             entitled_until: self.entitled_until.max(other.entitled_until),
@@ -143,16 +143,16 @@ impl Demand {
     }
 }
 
-/// The start of a notice, as read.
+/// The fixed fields at the start of a record, as a neighbour reads them.
 #[derive(Clone, Copy, Debug)]
 pub struct Heading {
-    /// Who wrote it.
+    /// The process that wrote the record.
     pub identity: Identity,
     /// When it was last written.
     pub as_of: Nanos,
-    /// What its writer wants.
+    /// Until when that process wants the card.
     pub demand: Demand,
-    /// Whether its writer takes time that others leave idle.
+    /// Whether that process may take time that others leave idle.
     pub may_burst: bool,
     pub(super) busy_until: Nanos,
     entries_written: u64,
@@ -163,7 +163,7 @@ pub(super) fn word(bytes: &[u8], index: usize) -> u64 {
 }
 
 impl Heading {
-    /// The heading of a process that is known only by what it wants.
+    /// Returns the heading of a process of which only the demand is known.
     pub(crate) fn with_demand(as_of: Nanos, demand: Demand) -> Self {
         let busy_until = demand.entitled_until.max(demand.urgent_until.unwrap_or(0));
         Self {
@@ -176,31 +176,33 @@ impl Heading {
         }
     }
 
-    /// `None` if the bytes are no notice.
+    /// Parses the start of a record. Returns `None` if the bytes are not a record.
+    ///
+    /// Times are clamped, so that a process that has stopped holds nobody back for long.
     pub fn read(bytes: &[u8], now: Nanos) -> Option<Self> {
         let [format, flags, pid_namespace, driver_pid, as_of, busy_until, entitled_until, entries_written] =
             std::array::from_fn(|index| word(bytes, index));
-        let believed = |until: Nanos| until.min(as_of + MAX_SILENCE);
+        let clamp = |until: Nanos| until.min(as_of + MAX_SILENCE);
         (format == FORMAT && as_of <= now + MAX_SILENCE).then(|| Self {
             identity: Identity { pid_namespace, driver_pid: driver_pid as u32 },
             as_of,
             demand: Demand {
-                entitled_until: believed(entitled_until),
-                urgent_until: (flags & IS_HIGH != 0).then(|| believed(busy_until)),
+                entitled_until: clamp(entitled_until),
+                urgent_until: (flags & IS_HIGH != 0).then(|| clamp(busy_until)),
             },
             may_burst: flags & MAY_BURST != 0,
-            busy_until: believed(busy_until),
+            busy_until: clamp(busy_until),
             entries_written,
         })
     }
 }
 
-/// The recent work of one process, oldest first, as libraries of the first release read it.
+/// The recent work of one process, oldest first, as shims of the first release read it.
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// When short launches were made, and their card time.
     pub(super) work: Vec<(Nanos, Nanos)>,
-    /// When long ones were made, and when they ended.
+    /// When long launches were made, and when they ended.
     pub(super) spans: Vec<(Nanos, Nanos)>,
 }
 
@@ -209,7 +211,7 @@ impl History {
         self.work.is_empty() && self.spans.is_empty()
     }
 
-    /// What a whole notice tells of the time after `since`.
+    /// Parses the entries of a whole record that concern the time after `since`.
     pub fn read(bytes: &[u8], now: Nanos, since: Nanos) -> Self {
         let mut history = Self::default();
         let Some(Heading { as_of, entries_written, .. }) = Heading::read(bytes, now) else { return history };

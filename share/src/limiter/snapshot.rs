@@ -29,7 +29,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// Whether the wait is for the share or the priority, and not for the process's own work.
+    /// Returns whether the wait enforces the share or the priority. The other waits are for the process's own work.
     pub fn is_throttle(self) -> bool {
         !matches!(self, Self::Queue | Self::Estimate)
     }
@@ -38,13 +38,13 @@ impl Reason {
 /// One line of a trace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TraceLine {
-    /// The process, by its own PID.
+    /// The process's PID in its own PID namespace.
     pub pid: u32,
     /// The card's UUID.
     pub card: String,
-    /// When, on the monotonic clock.
+    /// When the event happened, on the monotonic clock.
     pub at: Nanos,
-    /// What.
+    /// What happened.
     #[serde(flatten)]
     pub event: Event,
 }
@@ -62,7 +62,7 @@ impl std::fmt::Display for TraceLine {
 pub enum Event {
     /// The limits were set or changed. `cores` is the tightest share, in percent.
     Limits { version: String, cores: Option<f64>, qos: Qos },
-    /// A launch went after waiting for `length`, last for this reason.
+    /// A launch went after waiting for `length`. `reason` is the last thing that it waited for.
     Wait { reason: Reason, length: Nanos, cost: Nanos, queued: Nanos },
     /// A timing arrived, and the charge for its launch was corrected from `charged` to `cost`.
     Timing { code: usize, length: Nanos, is_clean: bool, charged: Nanos, cost: Nanos, estimate: Nanos },
@@ -75,15 +75,15 @@ pub enum Event {
 /// See [`Event::Snapshot`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// The time that it covers.
+    /// The length of time since the previous snapshot.
     pub length: Nanos,
-    /// The card time that was charged.
+    /// The card time that was charged in that time.
     pub charged: i64,
-    /// The launches.
+    /// The number of launches in that time.
     pub launches: u64,
     /// How long the next launch would wait for tokens.
     pub debt: Nanos,
-    /// The work that is thought to be on the card.
+    /// The estimated work that is queued on the card.
     pub queued: Nanos,
     /// How much of its share the process could not get, in thousandths.
     pub shortfall: u64,
@@ -91,10 +91,10 @@ pub struct Snapshot {
     pub others_shortfall: u64,
     /// Whether the process takes turns.
     pub is_greedy: bool,
-    /// How many neighbours on the board have lately had work.
+    /// How many neighbours on the board have recently had work.
     pub neighbours: usize,
-    /// What NVML last said.
+    /// The latest reading of NVML.
     pub load: CardLoad,
-    /// What NVML's figures add to every launch.
+    /// The correction from NVML that is added to the estimate of every launch.
     pub correction: i64,
 }

@@ -4,40 +4,45 @@ use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 // The token bucket.
 
-/// The card time that a tenant may owe before its launches wait. It covers a late wake-up.
+/// A tenant may owe this much card time before its launches wait. It keeps the card busy when a sleep ends late.
 pub const MAX_DEBT: Nanos = 5 * MILLISECOND;
-/// The card time that an idle tenant saves up, so that one request or one step runs at full speed.
+/// An idle tenant collects at most this much credit. It lets one request or one training step run at full speed.
 pub const MAX_CREDIT: Nanos = 50 * MILLISECOND;
-/// The most card time that is launched between two looks at the bucket. It is also how much a process keeps
+/// At most this much card time is launched between two checks of the bucket. It is also how much work a process keeps
 /// queued while it waits for its next turn.
 pub const BATCH: Nanos = 2 * MILLISECOND;
+/// How many more streams may join a batch that is used up. It bounds the overdraft of a program with many streams.
+pub const MAX_BATCH_STREAMS: usize = 16;
 
 // Waiting.
 
 /// The period of the background work. It bounds how old a process's knowledge of its neighbours can be.
 pub const TICK: Nanos = 10 * MILLISECOND;
-/// How soon a launch asks again when it waits for something that may end at any moment.
+/// A launch asks again after this long when it waits for something that may end at any moment.
 pub const POLL: Nanos = 100 * MICROSECOND;
-/// No launch waits longer for the card, because a kernel there may itself be waiting for that launch.
+/// No launch waits longer than this for the card, because a kernel there may itself be waiting for that launch.
 pub const MAX_WAIT: Nanos = 250 * MILLISECOND;
 /// The most work that is kept queued. A longer queue would run past the share once neighbours leave.
 pub const MAX_QUEUE: Nanos = 100 * MILLISECOND;
-/// How long neighbours and streams count as present after their last work. It outlasts NVML's longest period.
+/// Neighbours and streams count as active for this long after their last work. It outlasts NVML's longest period.
 pub const RECENT: Nanos = 1200 * MILLISECOND;
 
 // Timing launches.
 
 /// Short launches are timed once in this much card time. A timing takes about 5 µs, so this costs under 0.1%.
 pub const TIMING_PERIOD: Nanos = 10 * MILLISECOND;
-/// A kernel whose length varies needs more timings for as good a mean, so its variation weighs this much more.
+/// A kernel whose length varies needs more timings for an equally good mean. Its variation is multiplied by this and
+/// added to its weight, so that it is timed more often.
 pub const VARIATION_WEIGHT: f64 = 6.0;
-/// The first launches of a function are all timed. That finds most kernels which are long once in twenty.
+/// This many of a function's first launches are all timed. That catches most kernels that are long once in twenty.
 pub const FIRST_TIMINGS: u32 = 64;
 /// With several streams, this many launches in a row are timed to see how they overlap.
 pub const TIMED_RUN: u32 = 32;
-/// A driver call that takes longer was loading code, or its thread was not running. Its timing is dropped.
+/// A new variant of a known function may be launched this many times before it must wait for a timing of its own.
+pub const UNTIMED_LAUNCHES: u32 = 16;
+/// A driver call that takes longer than this was loading code, or its thread was descheduled. Its timing is dropped.
 pub const STALL: Nanos = 50 * MICROSECOND;
-/// The card's clock may gain one part in this many on the host's.
+/// The card's clock may run faster than the host's by one part in this many.
 pub const CLOCK_DRIFT: i64 = 10_000;
 
 // Estimates.
@@ -48,38 +53,44 @@ pub const FIRST_GUESS: Nanos = 20 * MICROSECOND;
 pub const TIMINGS_KEPT: usize = 16;
 /// Timings this many times above or below the estimate mean that the kernel has changed.
 pub const CHANGE_FACTOR: f64 = 8.0;
-/// So many timings in a row are a pattern and not an accident.
+/// This many unusual timings in a row are taken as a pattern and not as chance.
 pub const IN_A_ROW: u32 = 3;
 /// The shortest time slice that a card is expected to have. A launch that is longer may never run without an
 /// interruption, so it is always timed, and it may ask for a quiet window.
 pub const SHORTEST_SLICE: Nanos = 500 * MICROSECOND;
 /// On a shared card, a longer timing is taken to include neighbours' slices. An H200's slice is 2.09 ms.
 pub const SURELY_SLICED: Nanos = 4 * MILLISECOND;
-/// How far above the usual timing of a kernel another may be without an interruption. A matrix product
-/// varies this much as the card's clock follows its power limit.
+/// An uninterrupted timing may exceed a kernel's usual one by this fraction. A matrix product varies this much as the
+/// card's clock follows its power limit.
 pub const SPREAD: f64 = 0.2;
 /// What two events add to a launch's own time. On an H200 they add 2.9 µs, of which 1.5 µs is the gap that
 /// follows every kernel and so belongs to the launch.
 pub const EVENT_BIAS: Nanos = 1400;
-/// The card time of the shortest kernel, with its gap. Events cannot resolve one that the host cannot keep up with.
+/// The card time of the shortest possible kernel, with the gap after it. It is the least that a timing can show when
+/// the host launches more slowly than the card runs.
 pub const SHORTEST_LAUNCH: Nanos = 2400;
 
 // NVML.
 
 /// How often one process on the card reads NVML. Its figures change no faster than this.
 pub const NVML_PERIOD: Nanos = 200 * MILLISECOND;
-/// How long NVML's figures are averaged, and how long they must name no unmanaged process to rule one out.
+/// NVML's figures are averaged over this long. They must also show no unmanaged process for this long to rule one
+/// out.
 pub const NVML_MEMORY: Nanos = 4 * SECOND;
 /// The most that NVML may add to or take off a timed launch. Events are never wrong by more.
 pub const MAX_CORRECTION: Nanos = 6 * MICROSECOND;
-/// A part of the card's time that is too large to be an error of NVML or of the estimates.
+/// A fraction of the card's time that is too large to be an error of NVML or of the estimates.
 pub const SIGNIFICANT_LOAD: f64 = 0.1;
 
 // Sharing a card.
 
 /// The time in which every greedy tenant has one turn. Longer rounds lose less to handovers, and add latency.
 pub const ROUND: Nanos = 60 * MILLISECOND;
-/// A process that has no work for less than this part of its time would use all of the card if it could.
+/// A process's figure for its longest launch, which lengthens the round, fades over about this many launches.
+pub const LONGEST_LAUNCH_MEMORY: u64 = 16;
+/// A neighbour's work may overlap one part in this many at each end of a timing, and the timing is still clean.
+pub const HANDOVER_TOLERANCE: u64 = 16;
+/// A process that is idle for less than this fraction of its time is greedy: it would use the whole card if it could.
 pub const GREEDY_IDLE: f64 = 0.15;
 /// A process still wants the card this long after its work should have ended. It covers two context switches
 /// and the host's time between a wait and the next launch.
@@ -91,7 +102,7 @@ pub const QUIET_RATIO: u64 = 50;
 
 // Burst and priority.
 
-/// What a process of low priority keeps queued. It is the time that the next launch takes to reach the card.
+/// A process of low priority keeps only this much work queued. It is the time that the next launch takes to arrive.
 pub const LOW_PRIORITY_QUEUE: Nanos = 20 * MICROSECOND;
 /// After yielding this long, a process of low priority runs for one tick, so that nobody can starve it.
 pub const MAX_YIELD: Nanos = 200 * MILLISECOND;

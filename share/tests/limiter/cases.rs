@@ -1,10 +1,11 @@
-//! The loads and the groups of tenants that the tests and the sweep play.
+//! The loads and the groups of tenants that the tests and the sweep run.
 
 use aliquot_share::time::*;
 use aliquot_simulator::trace::NAMES;
 
 use crate::world::{Load, Program};
 
+/// The programs that share a card in one run.
 pub type Case = Vec<Program>;
 
 const US: Nanos = MICROSECOND;
@@ -19,11 +20,12 @@ const SPLITS: [&[u32]; 7] = [
     &[5, 5, 10, 10, 10, 15, 15, 20],
 ];
 
+/// Returns the loads that were recorded from real models.
 pub fn traces() -> Vec<Load> {
     NAMES.map(Load::trace).into()
 }
 
-/// Kernels from 1 µs to 200 ms, with and without waits.
+/// Returns loads with kernels from 1 µs to 200 ms, with and without synchronization.
 pub fn synthetic() -> Vec<Load> {
     #[rustfmt::skip]
     let kernels = [
@@ -33,11 +35,12 @@ pub fn synthetic() -> Vec<Load> {
     kernels.map(|(length, batch)| Load::kernels(length, batch)).into()
 }
 
+/// Returns each load alone on the card, at four shares.
 pub fn alone(loads: &[Load]) -> Vec<Case> {
     [5, 30, 60, 85].iter().flat_map(|&cores| loads.iter().map(move |load| vec![load.at(cores)])).collect()
 }
 
-/// Every ordered pair of these loads, at three splits.
+/// Returns every ordered pair of these loads, with three pairs of shares.
 pub fn pairs(loads: &[Load]) -> Vec<Case> {
     let all = loads.iter().flat_map(|first| loads.iter().map(move |second| (first, second)));
     all.flat_map(|(first, second)| {
@@ -46,17 +49,17 @@ pub fn pairs(loads: &[Load]) -> Vec<Case> {
     .collect()
 }
 
-/// Two to eight tenants, all with one load or each with the next.
-pub fn crowds(loads: &[Load]) -> Vec<Case> {
-    let crowd = |shares: &[u32], first: usize, step: usize| {
+/// Returns groups of two to eight tenants. In each group, all run the same load or each runs a different one.
+pub fn groups_of_tenants(loads: &[Load]) -> Vec<Case> {
+    let group = |shares: &[u32], first: usize, step: usize| {
         let tenant = |(index, &cores): (usize, &u32)| loads[(first + index * step) % loads.len()].at(cores);
         Vec::from_iter(shares.iter().enumerate().map(tenant))
     };
     let starts = || (0..loads.len()).flat_map(|first| [(first, 0), (first, 1)]);
-    SPLITS.iter().flat_map(|shares| starts().map(move |(first, step)| crowd(shares, first, step))).collect()
+    SPLITS.iter().flat_map(|shares| starts().map(move |(first, step)| group(shares, first, step))).collect()
 }
 
-/// Each load beside processes with no limit.
+/// Returns each load beside each of three unmanaged processes.
 pub fn beside_unlimited(loads: &[Load]) -> Vec<Case> {
     let others = [Load::kernels(10 * MS, 4), Load::trace("gpt_train"), Load::trace("llm_eager")];
     let all = loads.iter().flat_map(|load| others.iter().map(move |other| (load, other)));

@@ -1,4 +1,4 @@
-//! Judges a case by the work that each tenant does, against the same load alone.
+//! Judges whether tenants got their shares. It compares the work that each does with what the same load does alone.
 
 use aliquot_share::time::*;
 
@@ -11,7 +11,7 @@ pub struct Verdict {
     pub description: String,
 }
 
-/// The work that a load does on a card of its own, and the percentage of the time for which that is busy.
+/// Runs a load on a card of its own. Returns its work, and the percentage of the time for which the card is busy.
 fn alone(hardware: Hardware, program: &Program) -> (f64, f64) {
     let span = (10 * program.load.longest()).max(SECOND);
     let mut world =
@@ -21,13 +21,13 @@ fn alone(hardware: Hardware, program: &Program) -> (f64, f64) {
     (world.run(span)[0], 100.0 * (world.cards[0].busy - before) as f64 / span as f64)
 }
 
-/// Four seconds, or enough for twenty of the longest launches at their share.
+/// Returns how long to measure: four seconds, or enough for twenty of the longest launches at their share.
 fn window(programs: &[Program]) -> Nanos {
     let cycle = |it: &Program| (it.load.longest() * 100).checked_div(it.cores.into()).unwrap_or(0);
     (20 * programs.iter().map(cycle).max().unwrap()).max(4 * SECOND)
 }
 
-/// The work of each program after a while to settle, and the percentage of the time for which the card is idle.
+/// Runs the programs together. Returns the work of each once they have settled, and the card's idle percentage.
 fn play(hardware: Hardware, programs: &[Program], seed: u64) -> (Vec<f64>, f64) {
     let (mut world, span) = (World::new(hardware, programs, seed), window(programs));
     world.run(2 * SECOND);
@@ -35,9 +35,12 @@ fn play(hardware: Hardware, programs: &[Program], seed: u64) -> (Vec<f64>, f64) 
     (world.run(span), 100.0 - 100.0 * (world.cards[0].busy - before) as f64 / span as f64)
 }
 
-/// A tenant is due its share, or what it uses alone if that is less. If switches leave less than that for all,
-/// each is due its part of what is left. No limiter can give a tenant more than it would get in the same company
-/// with no limit. That is the bound for one that is under its share, or is beside processes that take no turns.
+/// Runs a case, and measures how far each tenant is from what it should get.
+///
+/// A tenant should get its share, or what it uses alone if that is less. If context switches leave too little for
+/// everyone, each should get its proportion of what is left. A limiter can only slow a tenant down. So a tenant that
+/// is under its share, or beside processes that take no turns, is not expected to get more than it would with no
+/// limit.
 pub fn judge(hardware: Hardware, programs: &[Program], seed: u64) -> Verdict {
     let solo = Vec::from_iter(programs.iter().map(|program| alone(hardware, program)));
     let points = |index: usize, work: &[f64]| work[index] / solo[index].0 * solo[index].1;

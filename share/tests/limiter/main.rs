@@ -1,7 +1,8 @@
-//! The limiter's promises, in simulated time. `benches/sweep.rs` plays more cases, on more cards.
+//! Tests of the limiter's promises, in simulated time. `benches/sweep.rs` runs more cases, on more kinds of card.
 
 mod cases;
 mod judge;
 mod qos;
 mod shares;
+mod threads;
 mod world;

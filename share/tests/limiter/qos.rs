@@ -1,4 +1,4 @@
-//! Burst and priority.
+//! A burst uses idle time and gives it back, and high priority goes before low.
 
 use aliquot_share::Priority;
 use aliquot_share::time::*;
@@ -13,6 +13,7 @@ fn bursting(load: &Load, cores: u32) -> Program {
     Program { burst: true, ..load.at(cores) }
 }
 
+/// Returns loads that keep the card busy all the time.
 fn card_bound() -> Vec<Load> {
     let kernels =
         [(20 * US, 0), (MS, 1), (MS, 0), (20 * MS, 1)].map(|(length, batch)| Load::kernels(length, batch));
@@ -30,20 +31,34 @@ fn a_burst_holds_an_empty_card_with_no_dips() {
     }
 }
 
+/// Runs for a second, and returns the moment from which a process gets at least `least` percent of every `window`.
+///
+/// The moment is the start of the first window from which all pass. Windows start every 5 ms.
+fn moment_of_reaching(world: &mut World, process: usize, least: f64, window: Nanos) -> Nanos {
+    const STEP: Nanos = 5 * MS;
+    let steps = Vec::from_iter((0..SECOND / STEP).map(|_| world.run(STEP)[process]));
+    let falls_short = |steps: &[f64]| steps.iter().sum::<f64>() < least * steps.len() as f64;
+    steps.windows((window / STEP) as usize).rposition(falls_short).map_or(0, |last| (last as u64 + 1) * STEP)
+}
+
 #[test]
 fn a_burst_gives_the_card_back_within_200_ms_and_keeps_its_floor() {
     let (loads, mut misses) = (card_bound(), Vec::new());
-    for (own, owners) in loads.iter().flat_map(|own| loads.iter().map(move |owners| (own, owners))) {
+    for (own, others) in loads.iter().flat_map(|own| loads.iter().map(move |others| (own, others))) {
         for burst in [false, true] {
-            let owner = Program { starts: SECOND, burst, ..owners.at(65) };
-            let mut world = World::new(H200, &[bursting(own, 30), owner], 0);
-            world.run(SECOND + 200 * MS);
-            let (soon, later) = (world.run(400 * MS), world.run(3 * SECOND));
-            if soon[1] < 60.0 || later[0] < 29.0 || later[1] < 63.0 {
-                misses.push(format!(
-                    "{} beside {} {burst}: {soon:.0?}, then {later:.0?}",
-                    own.name, owners.name
-                ));
+            let neighbour = Program { starts: SECOND, burst, ..others.at(65) };
+            let mut world = World::new(H200, &[bursting(own, 30), neighbour], 0);
+            world.run(SECOND);
+            // Equal time slices would give the neighbour 47%, so a window of two rounds passes even if its first 70
+            // ms are still shared equally. It must therefore start by 130 ms. Long kernels stretch the rounds and
+            // make the figure swing, so they get a longer window, which must start by 200 ms.
+            let has_long_kernels = own.longest().max(others.longest()) > 10 * MS;
+            let (window, latest) = if has_long_kernels { (200 * MS, 200 * MS) } else { (120 * MS, 130 * MS) };
+            let moment = moment_of_reaching(&mut world, 1, 55.0, window);
+            let later = world.run(3 * SECOND);
+            if moment > latest || later[0] < 29.0 || later[1] < 63.0 {
+                let (own, others) = (&own.name, &others.name);
+                misses.push(format!("{own} beside {others} {burst}: after {moment} ns, then {later:.0?}"));
             }
         }
     }
@@ -51,19 +66,19 @@ fn a_burst_gives_the_card_back_within_200_ms_and_keeps_its_floor() {
 }
 
 #[test]
-fn a_burst_takes_what_an_owner_leaves() {
+fn a_burst_takes_what_a_neighbour_leaves() {
     let periodic = Program { pause: Some(50 * MS), ..Load::kernels(MS, 10).at(70) };
-    for owner in [Load::kernels(100 * US, 0).at(20), Load::kernels(10 * MS, 1).at(20), periodic] {
+    for neighbour in [Load::kernels(100 * US, 0).at(20), Load::kernels(10 * MS, 1).at(20), periodic] {
         // Each tenant is in a container of its own, so its neighbour's samples have a PID that it does not know.
         for pids in [Pids::Host, Pids::OwnInLists, Pids::Own] {
-            let programs = [bursting(&Load::kernels(MS, 0), 30), owner.clone()];
+            let programs = [bursting(&Load::kernels(MS, 0), 30), neighbour.clone()];
             let mut world = World::new(Hardware { pids, samples: Samples::True, ..H200 }, &programs, 0);
             world.run(SECOND);
             let received = world.run(3 * SECOND);
             assert!(
                 received[0] > 70.0 && (received[1] - 20.0).abs() < 2.0,
                 "{}: {received:?}",
-                owner.load.name
+                neighbour.load.name
             );
         }
     }
@@ -80,7 +95,7 @@ fn a_burst_takes_nothing_from_a_process_with_no_limit() {
     }
 }
 
-/// The server's p99 latency, and the work of each program.
+/// Returns the p99 latency of the first program, which is a server, and the work of each program.
 fn serve(programs: &[Program]) -> (Nanos, Vec<f64>) {
     let mut world = World::new(H200, programs, 0);
     world.run(SECOND);
@@ -91,7 +106,8 @@ fn serve(programs: &[Program]) -> (Nanos, Vec<f64>) {
     (latencies[latencies.len() * 99 / 100], received)
 }
 
-/// A request that arrives while the card switches to the trainer waits for that, for a kernel, and for the switch back.
+/// At worst, a request arrives while the card is switching to the trainer. It then waits for that switch, for one
+/// kernel, and for the switch back.
 #[test]
 fn a_server_of_high_priority_keeps_its_latency_beside_a_trainer_of_low() {
     let (decoder, mut misses) = (Load::kernels(1200 * US, 1), Vec::new());

@@ -52,7 +52,7 @@ fn launches_that_overlap_on_several_streams_are_paid_for_once() {
 }
 
 #[test]
-fn nvml_corrects_events_that_are_biased_otherwise_than_an_h200s() {
+fn nvml_corrects_events_whose_bias_differs_from_an_h200s() {
     let loads = [Load::kernels(5 * US, 0), Load::kernels(20 * US, 1)];
     for (gap, event, launch_call) in [(0, 0, 1000), (1500, 4000, 4400)] {
         assert_shares(Hardware { gap, event, launch_call, ..H200 }, 2.0, alone(&loads));
@@ -60,7 +60,7 @@ fn nvml_corrects_events_that_are_biased_otherwise_than_an_h200s() {
 }
 
 #[test]
-fn a_driver_without_events_is_paced_by_the_cards_utilisation() {
+fn a_driver_without_events_is_limited_by_the_cards_utilisation() {
     let loads = [Load::kernels(100 * US, 10), Load::kernels(MS, 1), Load::trace("gpt_train")];
     assert_shares(Hardware { has_events: false, ..H200 }, 5.0, loads.iter().map(|load| vec![load.at(30)]));
 }
@@ -137,11 +137,11 @@ fn every_pair_of_real_models_gets_its_shares() {
 
 #[test]
 fn up_to_eight_tenants_with_unlike_kernels_each_get_their_share() {
-    assert_shares(H200, 3.0, crowds(&synthetic()).into_iter().skip(1).step_by(2));
+    assert_shares(H200, 3.0, groups_of_tenants(&synthetic()).into_iter().skip(1).step_by(2));
 }
 
 #[test]
-fn kernels_whose_length_depends_on_their_data_get_their_share_in_company() {
+fn kernels_whose_length_depends_on_their_data_get_their_share_on_a_contended_card() {
     assert_shares(
         H200,
         3.0,
@@ -152,12 +152,26 @@ fn kernels_whose_length_depends_on_their_data_get_their_share_in_company() {
 #[test]
 fn shares_hold_whatever_the_slice_and_the_switch() {
     let loads = [Load::kernels(100 * US, 0), Load::kernels(50 * MS, 0), Load::kernels(10 * MS, 1)];
-    for (slice, switch) in [(500 * US, 0), (500 * US, 300 * US), (5 * MS, 500 * US), (30 * MS, 150 * US)] {
+    #[rustfmt::skip]
+    let cards = [
+        (500 * US, 0), (500 * US, 300 * US), (MS, 150 * US), (5 * MS, 500 * US), (10 * MS, 150 * US),
+        (30 * MS, 150 * US),
+    ];
+    for (slice, switch) in cards {
         let groups = [&[25, 65][..], &[10, 15, 25, 40]];
         let cases = loads
             .iter()
             .flat_map(|load| groups.map(|shares| Vec::from_iter(shares.iter().map(|&it| load.at(it)))));
         assert_shares(Hardware { slice, switch, ..H200 }, 3.0, cases);
+    }
+}
+
+#[test]
+fn real_models_get_their_shares_whatever_the_slice() {
+    let [trainer, products, decoder] = ["gpt_train", "matmul", "llm_graph"].map(Load::trace);
+    for slice in [500 * US, MS, 5 * MS, 10 * MS] {
+        let cases = [vec![trainer.at(25), products.at(60)], vec![decoder.at(30), products.at(40)]];
+        assert_shares(Hardware { slice, ..H200 }, 3.0, cases);
     }
 }
 
@@ -179,7 +193,7 @@ fn shares_hold_whatever_the_samples_and_their_pids() {
     }
 }
 
-/// No timing of such a launch is ever clean by itself.
+/// Without a quiet window, no timing of such a launch would ever be clean.
 #[test]
 fn a_launch_longer_than_a_slice_gets_its_share_beside_a_tenant_that_is_never_idle() {
     let light = Load::trace("llm_eager").at(20);
@@ -325,35 +339,4 @@ fn kernels_that_wait_for_each_other_across_cards_keep_going() {
         }
     }
     assert!(slow.is_empty(), "{slow:#?}");
-}
-
-/// The card time of each process over `span`, in percent. Kernels that overlap count once.
-fn card_time(world: &mut World, span: Nanos) -> Vec<f64> {
-    let clocks = |world: &World| Vec::from_iter(world.processes.iter().map(|process| process.context.clock));
-    let before = clocks(world);
-    world.run(span);
-    clocks(world).iter().zip(before).map(|(after, before)| 100.0 * (after - before) as f64 / span as f64).collect()
-}
-
-#[test]
-fn threads_whose_unlike_kernels_overlap_stay_within_the_share() {
-    let kernels = [(20 * US, 0), (100 * US, 0), (100 * US, 10), (MS, 1), (5 * MS, 1), (20 * MS, 0)];
-    let loads = kernels.map(|(length, batch)| Load::kernels(length, batch));
-    let other = Load::kernels(MS, 1).at(40);
-    let mut misses = Vec::new();
-    for (first, second) in (0..loads.len()).flat_map(|first| (first..loads.len()).map(move |second| (first, second))) {
-        let threads = Program { other_threads: vec![loads[second].clone()], tenant: Some(0), ..loads[first].at(40) };
-        for (company, other) in [("alone", None), ("a sibling", Some(Program { tenant: Some(0), ..other.clone() })), ("a neighbour", Some(other.clone()))] {
-            let mut world = World::new(H200, &Vec::from_iter([threads.clone()].into_iter().chain(other)), 0);
-            world.run(2 * SECOND);
-            let mut received = card_time(&mut world, 8 * SECOND);
-            if company == "a sibling" {
-                received = vec![received.iter().sum()];
-            }
-            if received.iter().any(|received| (received - 40.0).abs() > 3.0) {
-                misses.push(format!("{} and {}, {company}: {received:.1?}", loads[first].name, loads[second].name));
-            }
-        }
-    }
-    assert!(misses.is_empty(), "{misses:#?}");
 }

@@ -1,8 +1,9 @@
-//! Recognises a kernel that spins until its peer on another card has started, as NCCL's do.
+//! Detects a *collective*: a kernel that spins until its peer on another card has started, as NCCL's kernels do.
 //!
-//! If the spin were charged, a process would wait longer, and its peer would then spin longer still. That is
-//! also the sign of such a kernel: its long timings keep doubling up to the most that one timing is believed,
-//! and it is short whenever it was throttled.
+//! The spin must not be charged. Otherwise the process would be throttled, its peer would spin longer and be
+//! throttled in turn, and the waits would grow without end. That growth is also how an unnamed collective is
+//! detected: its long timings keep doubling, and it is short whenever its own process was throttled and so arrived
+//! last.
 
 use crate::limiter::tuning::{
     CHANGE_FACTOR, IN_A_ROW, MAX_WAIT, ROUND, SHORTEST_SLICE, SPREAD, TIMINGS_KEPT,
@@ -10,34 +11,34 @@ use crate::limiter::tuning::{
 
 #[derive(Clone, Copy, Debug)]
 pub enum Collective {
-    /// With the number of long timings in a row that each doubled the one before, and the last of them.
-    Unseen { doublings: u32, last_long: f64 },
-    /// The sign can come by chance, so it is checked against the launches that follow a throttle.
+    /// Not a collective so far. It counts the long timings in a row that each doubled the one before.
+    Undetected { doublings: u32, last_long: f64 },
+    /// The pattern has been seen. It can occur by chance, so launches that follow a throttle are checked to be short.
     Suspected { checked: usize, long: usize },
-    /// The kernel's name says so.
+    /// The kernel's name shows that it is a collective.
     Named,
 }
 
 impl Default for Collective {
     fn default() -> Self {
-        Self::Unseen { doublings: 0, last_long: 0.0 }
+        Self::Undetected { doublings: 0, last_long: 0.0 }
     }
 }
 
 impl Collective {
-    pub fn is_believed(self) -> bool {
-        !matches!(self, Self::Unseen { .. })
+    pub fn is_detected(self) -> bool {
+        !matches!(self, Self::Undetected { .. })
     }
 
     pub fn observe(&mut self, length: f64, shortest: f64, was_throttled: bool) {
         let is_long = length > CHANGE_FACTOR / 2.0 * shortest + SHORTEST_SLICE as f64;
         let is_shortest = length < shortest * (1.0 + SPREAD);
         *self = match *self {
-            Self::Unseen { doublings, last_long } if is_long && 2.0 * length > last_long => {
+            Self::Undetected { doublings, last_long } if is_long && 2.0 * length > last_long => {
                 let has_doubled = length > 2.0 * last_long || length >= MAX_WAIT as f64;
-                Self::Unseen { doublings: if has_doubled { doublings + 1 } else { 0 }, last_long: length }
+                Self::Undetected { doublings: if has_doubled { doublings + 1 } else { 0 }, last_long: length }
             }
-            Self::Unseen { doublings: IN_A_ROW.., last_long }
+            Self::Undetected { doublings: IN_A_ROW.., last_long }
                 if was_throttled && is_shortest && last_long > ROUND as f64 =>
             {
                 Self::Suspected { checked: 0, long: 0 }

@@ -1,4 +1,7 @@
-//! Turns a pair of events into the span in which a launch ran, on the host's clock.
+//! Converts a pair of events into the span in which a launch ran, on the host's clock.
+//!
+//! The driver gives only the time between two events. Their position on the host's clock is worked out from when they
+//! were recorded, and from the time since the previous timing.
 
 use crate::limiter::activity::Span;
 use crate::limiter::tuning::{CLOCK_DRIFT, EVENT_BIAS, IN_A_ROW, SHORTEST_LAUNCH, STALL};
@@ -13,14 +16,14 @@ pub struct Stamps {
     pub was_queued: bool,
     /// The time between the events.
     pub interval: Nanos,
-    /// The time from the first event of the timing that was placed last to this one's, if the driver gave it.
+    /// The time from the previous timing's first event to this timing's, if the driver gave it.
     pub since_previous: Option<i64>,
 }
 
 /// When a launch ran.
 #[derive(Clone, Copy, Debug)]
 pub struct Ran {
-    /// It includes any time for which neighbours had the card.
+    /// The span, which includes any time for which neighbours had the card.
     pub span: Span,
     /// Whether the first event was stamped before the launch arrived. A wait for the card may then be in the span.
     pub was_idle: bool,
@@ -34,11 +37,12 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// `None` if the host stalled, so that the timing says nothing of the launch.
+    /// Places a timing on the host's clock. Returns `None` if the host stalled, which makes the timing meaningless.
     pub fn place(&mut self, now: Nanos, stamps: Stamps) -> Option<Ran> {
         let Stamps { host: [before, started, launched, recorded], was_queued, interval, since_previous } =
             stamps;
-        // No event is stamped before it is recorded, so each start on an idle card sets the clocks right.
+        // An event cannot be stamped before it is recorded. So each timing that starts on an idle card synchronises
+        // the clocks.
         let by_previous = (self.previous_start.zip(since_previous))
             .map(|(previous, gap)| previous.saturating_add_signed(gap - gap.abs() / CLOCK_DRIFT));
         let earliest = if was_queued { recorded } else { before };
@@ -53,7 +57,7 @@ impl Timeline {
             // The kernel cannot start before the call that launches it has done its work.
             0 => (began + lead.min(call)).min(ended - interval.min(EVENT_BIAS + SHORTEST_LAUNCH.min(call))),
             1..IN_A_ROW => return None,
-            // Every launch waits for its kernel, as under `CUDA_LAUNCH_BLOCKING`.
+            // Repeated stalls mean that every launch waits for its kernel, as under `CUDA_LAUNCH_BLOCKING`.
             _ if is_blocking => began,
             _ => ended,
         };
@@ -65,7 +69,7 @@ impl Timeline {
 mod tests {
     use super::*;
 
-    /// All in microseconds. The launch call takes `call`, and each event 2.
+    /// Places a timing, with all times in microseconds. The launch call takes `call`, and each event takes 2.
     fn place(
         timeline: &mut Timeline,
         at: Nanos,

@@ -1,4 +1,7 @@
-//! Sharing a time-sliced card with other processes: who has it next, and whose time a timing holds.
+//! How a process shares a time-sliced card with others.
+//!
+//! `turns` decides who has the card next, `quiet` arranges pauses for timing long launches, and `unmanaged` detects
+//! the processes that take part in neither.
 
 mod quiet;
 mod turns;

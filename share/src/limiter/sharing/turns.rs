@@ -1,8 +1,8 @@
 //! Greedy processes take turns on the card, in the order in which they asked.
 //!
-//! Left to the card, they would get equal slices whatever their shares, lose time to a switch at every slice,
-//! and never see a clean timing. A turn is the share's part of a round, so if the card cannot serve all the
-//! shares, all fall short in proportion. A process that is under its share never waits for a turn.
+//! Without turns, the card would give them equal time slices whatever their shares, lose time to a switch at every
+//! slice, and never allow a clean timing. The length of a turn is the share's fraction of a round. If the card cannot
+//! serve all the shares, all therefore fall short in proportion. A process that is under its share never waits.
 
 use crate::limiter::activity::{Activity, Peer};
 use crate::limiter::tuning::{BATCH, GREEDY_IDLE, LINGER, POLL, ROUND};
@@ -20,15 +20,16 @@ pub struct Turns {
     idle: Nanos,
     throttled: Nanos,
     is_never_idle: bool,
-    /// The card time that it has launched since then, and the part of a card that it would use if it were alone.
+    /// The card time launched since `window_start`.
     launched: Nanos,
+    /// The fraction of a card that the process would use if it were alone.
     pub demand: f64,
     /// When the program last returned from a wait for the card.
     synchronized_at: Nanos,
 }
 
 impl Turns {
-    /// A round is stretched by launches that cannot be cut short.
+    /// Returns the length of a round. Launches cannot be cut short, so each process's longest launch is added.
     pub fn round(own_longest: Nanos, now: Nanos, peers: &[Peer]) -> Nanos {
         let recent = peers.iter().filter(|peer| peer.is_recent(now));
         ROUND + own_longest + recent.map(|peer| peer.activity.longest_launch).sum::<Nanos>()
@@ -38,7 +39,8 @@ impl Turns {
         self.is_greedy
     }
 
-    /// A process that leaves gaps does not keep the card between its launches, even in its turn.
+    /// Returns whether the process leaves almost no gaps in its work. Only then does it keep the card between
+    /// launches.
     pub fn is_never_idle(&self) -> bool {
         self.is_never_idle
     }
@@ -59,8 +61,10 @@ impl Turns {
         self.synchronized_at = now;
     }
 
-    /// Takes in a new launch, which finds that the process's work should have ended at `idle_at`. A process that
-    /// loses a switch at every kernel never runs out of tokens, and shows its greed only by never being idle.
+    /// Updates the idle time at a new launch. `idle_at` is when the process's earlier work should have ended.
+    ///
+    /// Running out of tokens is not the only sign of a greedy process. One that loses a context switch at every
+    /// kernel never runs out, and can be recognised only by never being idle.
     pub fn observe(&mut self, now: Nanos, idle_at: Nanos) {
         let idle = now.saturating_sub(idle_at.max(self.synchronized_at));
         self.idle += idle;
@@ -74,6 +78,7 @@ impl Turns {
         self.is_greedy = self.is_never_idle || self.is_greedy && idle <= LINGER;
     }
 
+    /// Starts a turn. An overrun of the previous turn is subtracted from it.
     pub fn begin(&mut self, length: Nanos, ends_at: Nanos) {
         self.ends_at = ends_at;
         self.left = (self.left + length as i64).clamp(0, length as i64);
@@ -84,7 +89,8 @@ impl Turns {
         self.left = self.left.saturating_sub_unsigned(cost).max(i64::MIN / 2);
     }
 
-    /// How long a process that has the tokens for a turn must wait before it looks again, if it cannot start.
+    /// For a process that has the tokens for a turn, returns how long to wait before asking again, or `None` to
+    /// start.
     pub fn wait(now: Nanos, own: &Activity, peers: &[Peer]) -> Option<Nanos> {
         let others = || peers.iter().map(|peer| &peer.activity);
         let is_ahead = |other: &Activity| {
@@ -95,7 +101,7 @@ impl Turns {
         let busy_for = holder.map(|idle_at| idle_at.saturating_sub(now));
         match others().filter(|other| is_ahead(other)).count() as u64 {
             0 => busy_for.map(|wait| wait.max(POLL)),
-            // Each turn before this one takes a while, so only the next in line looks often.
+            // Each turn ahead of this one takes a while, so only the process that is next in line polls often.
             ahead => Some(busy_for.unwrap_or(0) + ahead * BATCH / 2),
         }
     }

@@ -1,7 +1,8 @@
-//! Finds out from NVML whether processes without a notice use the card.
+//! Detects unmanaged processes: those that use the card and have no record on the board.
 //!
-//! A sample may name one process for the whole card's time, so its figure is never used, only its PID. That
-//! PID may be the host's while the process list has the container's, so PIDs are counted as well as compared.
+//! NVML may attribute the whole card's time to one process, so only the PID in a sample is used, and never its
+//! figure. Samples may also use the host's PIDs while the process list uses the container's. PIDs that cannot be
+//! matched are therefore counted: if there are more of them than unmatched neighbours, the rest are unmanaged.
 
 use rustc_hash::FxHashMap;
 
@@ -10,12 +11,12 @@ use crate::limiter::record::Identity;
 use crate::limiter::tuning::{NVML_PERIOD, RECENT};
 use crate::model::time::Nanos;
 
-/// One look at NVML. A part is `None` if the driver does not give it.
+/// One reading of NVML. A field is `None` if the driver does not provide it.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct CardReading {
     /// The card's busy percentage.
     pub utilisation: Option<u32>,
-    /// The PIDs in the samples since the last look.
+    /// The PIDs in the per-process samples since the previous reading.
     pub sampled: Option<Vec<u32>>,
     /// How many processes NVML lists.
     pub listed: Option<usize>,
@@ -27,23 +28,24 @@ pub struct CardReading {
 pub struct UnmanagedWatch {
     /// When each PID was last in a sample.
     sampled: FxHashMap<u32, Nanos>,
-    /// When each process on the board last had work, and whether samples use the PID in its notice.
+    /// For each process on the board, when it last had work, and whether a sample has had the PID in its record.
     managed: FxHashMap<(u64, u32), (Nanos, bool)>,
 }
 
 impl UnmanagedWatch {
-    /// Whether this process should read NVML now. The one that read it last goes on doing so, and another takes
-    /// over when it stops. Unmanaged processes may be reading it too, so each of them lengthens the period.
+    /// Returns whether this process should read NVML now. The process that read it last keeps doing so, and another
+    /// takes over when it stops. Unmanaged processes may be reading it too, so each of them lengthens the period.
     pub fn is_due(now: Nanos, latest: CardLoad, is_own: bool) -> bool {
         let period = (NVML_PERIOD * u64::from(latest.unmanaged).max(1)).min(RECENT - NVML_PERIOD);
         now >= latest.read_at + if is_own { period } else { 2 * period }
     }
 
-    /// This process, and the neighbours that have a context. Only those have a PID from the driver.
+    /// Counts this process and the neighbours that have a context. Only those have a PID from the driver.
     pub fn managed(peers: &[Peer]) -> usize {
         1 + peers.iter().filter(|peer| peer.heading.identity.driver_pid != 0).count()
     }
 
+    /// Summarises a new reading of NVML.
     pub fn update(
         &mut self,
         now: Nanos,
@@ -60,7 +62,7 @@ impl UnmanagedWatch {
             *last_active = active_until;
             *is_matched |= pid_namespace == own.pid_namespace && self.sampled.contains_key(&driver_pid);
         }
-        // A sample comes up to a period after the work, and is then remembered.
+        // A sample arrives up to one period after the work, and is then kept for another period.
         self.managed.retain(|_, (last_active, _)| now < *last_active + 2 * RECENT);
 
         let is_managed = |pid: &u32| self.managed.contains_key(&(own.pid_namespace, *pid));
@@ -76,7 +78,7 @@ impl UnmanagedWatch {
 
         let is_sampled = at_work > 0 && reading.sampled.iter().flatten().any(|pid| !is_managed(pid));
         let is_new = present > previous.unmanaged as usize;
-        // Only samples that name nobody else can show that a process which is there is idle.
+        // An unmanaged process that is present counts as busy, unless there are samples and they name no unknown PID.
         let is_suspected =
             is_sampled || is_new || present > 0 && (reading.sampled.is_none() || unknown_pids > 0);
         CardLoad {

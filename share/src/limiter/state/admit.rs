@@ -1,8 +1,12 @@
-//! Decides whether a launch may go.
+//! Decides whether a launch may go, and charges it if so.
+//!
+//! `check` goes through the reasons to wait, in order: the process's own queue, a neighbour's quiet window, tokens, a
+//! turn, and priority. Tokens and turns are checked only once for each batch.
 
-use super::State;
+use super::data::State;
+use super::request::{Admission, Request, Step};
 use crate::limiter::budget::{Grant, Spent};
-use crate::limiter::cost::{Choice, LaunchKey, Quote};
+use crate::limiter::cost::{Prediction, Sampling};
 use crate::limiter::qos::{YieldPolicy, wait_for_queue, wait_to_borrow};
 use crate::limiter::queue::{TimedLaunch, TimingId};
 use crate::limiter::sharing::{Quiet, Turns};
@@ -11,74 +15,7 @@ use crate::limiter::tuning::*;
 use crate::model::Priority;
 use crate::model::time::Nanos;
 
-/// A launch that asks to go, for as often as it must ask.
-#[derive(Clone, Copy)]
-pub struct Request {
-    /// What kind of launch it is.
-    pub key: LaunchKey,
-    /// Tells the process's streams apart.
-    pub stream: u64,
-    /// What its thread has launched without asking since it last asked.
-    pub spent: Spent,
-    /// False while timings cannot be read, as during a capture.
-    pub can_collect: bool,
-    asked_at: Nanos,
-    /// When it was last told to wait, and why.
-    waiting: Option<(Nanos, Reason)>,
-    /// Since when it has had the tokens for a turn.
-    ready_since: Option<Nanos>,
-    /// When it stops waiting for tokens.
-    deadline: Option<Nanos>,
-    is_queued: bool,
-}
-
-impl Request {
-    /// A launch that has not asked yet.
-    pub fn new(key: LaunchKey, stream: u64, spent: Spent) -> Self {
-        Self {
-            key,
-            stream,
-            spent,
-            can_collect: true,
-            asked_at: 0,
-            waiting: None,
-            ready_since: None,
-            deadline: None,
-            is_queued: false,
-        }
-    }
-
-    pub(in crate::limiter) fn is_new(&self) -> bool {
-        self.waiting.is_none()
-    }
-}
-
-/// The limiter's answer to a launch.
-#[derive(Clone, Copy, Debug)]
-pub enum Step {
-    /// It has been charged, and may go.
-    Go(Admission),
-    /// It must ask again later.
-    Wait {
-        /// After how long.
-        length: Nanos,
-        /// Why.
-        reason: Reason,
-        /// If there, events with no launch between them are first to be timed on its stream. They show when the
-        /// queued work ends, which neighbours need to know.
-        marker: Option<TimingId>,
-    },
-}
-
-/// The terms on which a launch goes.
-#[derive(Clone, Copy, Debug)]
-pub struct Admission {
-    /// If there, the launch is to be timed.
-    pub timing: Option<TimingId>,
-    /// What its thread may launch next without asking.
-    pub grant: Grant,
-}
-
+/// `Ok` if the launch may go on to the next check. Otherwise how long it must wait, and why.
 type Wait = Result<(), (Nanos, Reason)>;
 
 fn wait(length: Option<Nanos>, reason: Reason) -> Wait {
@@ -86,7 +23,7 @@ fn wait(length: Option<Nanos>, reason: Reason) -> Wait {
 }
 
 impl State<'_> {
-    /// Takes in what a new request says of the time since the last.
+    /// Records a new request, and charges what its thread has launched since it last asked.
     pub fn arrive(&mut self, now: Nanos, request: &mut Request) {
         request.asked_at = now;
         // No snapshots are taken while the process is idle, so the next one starts here.
@@ -97,16 +34,17 @@ impl State<'_> {
         self.turns.observe(now, self.queue.expected_idle_at());
     }
 
+    /// Charges for launches that a thread made from its budget.
     pub fn report(&mut self, now: Nanos, Spent { since, weight, cost, launches }: Spent) {
         if launches > 0 {
             self.batch_left = self.batch_left.saturating_sub(weight);
-            self.book(now, since, cost, launches);
+            self.record_launches(now, since, cost, launches);
             self.record.add_work(now, cost);
         }
     }
 
-    /// Whether the decision on a request needs the latest timings and the board as it is now.
-    pub fn needs_news(&self, now: Nanos, request: &Request) -> bool {
+    /// Returns whether the timings and the board must be read again before this request is decided.
+    pub fn needs_refresh(&self, now: Nanos, request: &Request) -> bool {
         let depends_on_peers = || self.yields() || self.turns.is_over(now) || self.account.wait(now) > 0;
         !request.is_new()
             || now > self.peers_read_at + MAX_SILENCE
@@ -120,15 +58,17 @@ impl State<'_> {
                 self.quiet.note_paused(now, now - since);
             }
         }
-        let mut quote = self.costs.quote(request.key);
-        quote.cost = quote.cost.saturating_add_signed(self.reconciler.correction);
-        // Even a free launch uses a batch up, so that it is timed now and then.
-        quote.weight = quote.weight.max(quote.cost).max(EVENT_BIAS);
+        let mut prediction = self.costs.predict(request.key);
+        prediction.cost = prediction.cost.saturating_add_signed(self.reconciler.correction);
+        // Every launch has some weight, so that even one with a cost of zero uses up a batch and is timed now and
+        // then.
+        prediction.weight = prediction.weight.max(prediction.cost).max(EVENT_BIAS);
 
-        let Err((length, reason)) = self.check(now, request, quote) else {
-            return Step::Go(self.launch(now, request, quote));
+        let Err((length, reason)) = self.check(now, request, prediction) else {
+            return Step::Go(self.launch(now, request, prediction));
         };
-        // A correction may shorten a long wait, and the next in line must hear when the queued work has ended.
+        // A long wait is cut into short ones. A corrected estimate may end it early, and the next process in line
+        // must be told promptly when this one's queued work has ended.
         let until_idle = self.queue.expected_idle_at().saturating_sub(now);
         let is_holding = self.activity.holds_until > now && !self.peers.is_empty();
         let length = length.min(if is_holding { until_idle.clamp(POLL, TICK) } else { TICK });
@@ -147,32 +87,39 @@ impl State<'_> {
         Step::Wait { length, reason, marker }
     }
 
+    /// Adds a marker behind the queued work, if anyone needs to know when that ends.
     fn mark_end(&mut self, now: Nanos, request: &Request) -> Option<TimingId> {
-        // On a stream that is already idle, the events would only cost the neighbours two switches.
+        // If the stream is already idle, a marker would only cost the neighbours two context switches.
         let is_awaited = self.queue.expected_idle_at() > now && self.recent_peers(now) > 0;
         let is_needed = (is_awaited || self.is_growing) && !self.queue.ends_with_a_timing();
         let is_possible = self.can_time && request.can_collect && self.queue.has_room();
         (is_needed && is_possible).then(|| self.queue.add_marker(now, request.key))
     }
 
-    fn check(&mut self, now: Nanos, request: &mut Request, quote: Quote) -> Wait {
+    fn check(&mut self, now: Nanos, request: &mut Request, prediction: Prediction) -> Wait {
         self.wait_for_card(now, request)?;
         let idle_at = self.queue.expected_idle_at();
         if self.qos.priority != Priority::High && !self.quiet.is_awaited(now) {
-            wait(self.quiet.wait_for_others(now, idle_at.max(now) + quote.cost, &self.peers), Reason::Quiet)?;
+            wait(
+                self.quiet.wait_for_others(now, idle_at.max(now) + prediction.cost, &self.peers),
+                Reason::Quiet,
+            )?;
         }
-        // A batch ends only on the stream that began it, so that launches which would overlap still do.
-        let is_covered = quote.weight < self.batch_left;
-        let joins = self.batch_streams.len() < TIMINGS_KEPT && !self.batch_streams.contains(&request.stream);
-        let is_in_batch = (is_covered || joins) && now < self.batch_began + TICK && self.throttled.is_none();
-        let is_borrowing = !is_in_batch && self.wait_for_share(now, request, quote)?;
+        // When a batch is used up, each other stream may still add one launch to it. Otherwise throttling would
+        // separate launches that were meant to overlap.
+        let is_covered = prediction.weight < self.batch_left;
+        let is_new_stream =
+            self.batch_streams.len() < MAX_BATCH_STREAMS && !self.batch_streams.contains(&request.stream);
+        let is_in_batch =
+            (is_covered || is_new_stream) && now < self.batch_began + TICK && self.throttled.is_none();
+        let is_borrowing = !is_in_batch && self.wait_for_share(now, request, prediction)?;
         if let Some(urgent_until) = self.yields_until() {
             let reason = if urgent_until > now { Reason::Priority } else { Reason::Queue };
             wait(self.yielding.wait(now, idle_at, urgent_until), reason)?;
         }
 
         if !is_in_batch {
-            // The length is random, so that the launch which ends a batch is a fair one to time.
+            // The length is random, so that the launch that ends a batch is an unbiased one to time.
             self.batch_left = self.random.u64(BATCH / 2..BATCH);
             (self.batch_began, self.is_borrowing) = (now, is_borrowing);
             self.batch_streams.clear();
@@ -183,7 +130,8 @@ impl State<'_> {
         Ok(())
     }
 
-    /// Without an estimate, or with one that is too low, a flood would queue seconds of work.
+    /// Waits while the process has too much work queued. With no estimate, or one that is too low, a tight loop of
+    /// launches could otherwise queue seconds of work.
     fn wait_for_card(&mut self, now: Nanos, request: &Request) -> Wait {
         let waited = now.saturating_sub(request.asked_at);
         if !request.can_collect || waited >= MAX_WAIT || !self.account.is_limited() {
@@ -197,21 +145,24 @@ impl State<'_> {
         let is_full = |(head, behind): (&TimedLaunch, Nanos)| {
             behind > longest || behind > TIMING_PERIOD && now > head.launched + longest + MAX_WAIT
         };
-        wait(
-            (!self.queue.has_room() || self.queue.head().is_some_and(is_full)).then_some(BATCH),
-            Reason::Queue,
-        )
+        let is_full = !self.queue.has_room()
+            || self.queue.head().is_some_and(is_full)
+            || self.sampler.has_streams(now) && self.queue.backlog_on(request.stream) > longest;
+        wait(is_full.then_some(BATCH), Reason::Queue)
     }
 
-    /// Waits for tokens, and then for a turn. Says whether the launch goes on borrowed time instead.
+    /// Waits for tokens, and then for a turn. Returns true if the launch goes as a burst, on borrowed time.
     fn wait_for_share(
         &mut self,
         now: Nanos,
         request: &mut Request,
-        quote: Quote,
+        prediction: Prediction,
     ) -> Result<bool, (Nanos, Reason)> {
         let (debt, idle_at) = (self.account.wait(now), self.queue.expected_idle_at());
-        // Siblings that take no turns could keep the bucket in debt for ever, so later debts count only so far.
+        // If another thread has begun a turn since this launch joined the queue, that turn is this launch's too.
+        request.is_queued &= self.activity.queued_since > 0;
+        // Other processes of the tenant could keep the bucket in debt for ever, so the wait for tokens has a
+        // deadline.
         let deadline = *request.deadline.get_or_insert(now + 2 * debt + RECENT);
         let for_tokens = debt.min(deadline.saturating_sub(now));
         if for_tokens > 0 {
@@ -223,35 +174,35 @@ impl State<'_> {
         }
         if for_tokens > 0 {
             request.ready_since = None;
-            // An unmanaged process cannot say when it wants the card.
+            // There is no burst beside a busy unmanaged process, because that cannot say when it wants the card.
             if !self.qos.burst || now < self.load.sampled_at + RECENT {
                 return Err((for_tokens, Reason::Tokens));
             }
-            let for_owners = wait_to_borrow(now, idle_at, quote.cost, &self.peers);
-            return wait(for_owners.map(|it| it.min(for_tokens)), Reason::Tokens).map(|()| true);
+            let for_entitled = wait_to_borrow(now, idle_at, prediction.cost, &self.peers);
+            return wait(for_entitled.map(|it| it.min(for_tokens)), Reason::Tokens).map(|()| true);
         }
         if request.is_queued {
-            self.wait_for_turn(now, request, quote)?;
+            self.wait_for_turn(now, request, prediction)?;
             self.turns.begin(self.account.earned_in(self.account.round), now + self.account.round);
         }
         Ok(false)
     }
 
-    fn wait_for_turn(&mut self, now: Nanos, request: &mut Request, quote: Quote) -> Wait {
+    fn wait_for_turn(&mut self, now: Nanos, request: &mut Request, prediction: Prediction) -> Wait {
         if self.recent_peers(now) == 0 && !self.peers.iter().any(|peer| peer.activity.ready.1 > now) {
             return Ok(());
         }
         let idle_at = self.queue.expected_idle_at();
-        let lacks_clean_timing = quote.clean_at.is_some_and(|at| now > at + 2 * self.account.round);
-        if lacks_clean_timing && !self.is_card_suspect(now) && !self.quiet.is_awaited(now) {
-            self.quiet.ask(now, quote.longest.max(quote.latest), idle_at, &self.peers);
+        let lacks_clean_timing = prediction.clean_at.is_some_and(|at| now > at + 2 * self.account.round);
+        if lacks_clean_timing && !self.may_have_unmanaged(now) && !self.quiet.is_awaited(now) {
+            self.quiet.ask(now, prediction.longest.max(prediction.latest), idle_at, &self.peers);
         }
         if self.quiet.is_awaited(now) {
             wait(self.quiet.wait_for_own(now, &self.peers), Reason::Quiet)?;
-            self.quiet.note_launch(now, quote.longest.max(quote.latest));
+            self.quiet.note_launch(now, prediction.longest.max(prediction.latest));
             return Ok(());
         }
-        // No neighbour can keep a process from the card for long, whatever its notice says.
+        // This deadline stops a neighbour from keeping the process off the card, whatever its record says.
         if now > *request.ready_since.get_or_insert(now) + self.account.round + MAX_WAIT {
             self.skips_turns_until = now + RECENT;
             return Ok(());
@@ -260,47 +211,52 @@ impl State<'_> {
         wait(wait_for_queue(now, idle_at, BATCH), Reason::Turn)
     }
 
-    fn launch(&mut self, now: Nanos, request: &Request, quote: Quote) -> Admission {
+    /// Charges a launch that may go, and decides on its timing and its thread's next budget.
+    fn launch(&mut self, now: Nanos, request: &Request, prediction: Prediction) -> Admission {
         let Request { key, stream, spent, .. } = *request;
         if let Some((_, reason)) = request.waiting {
             let (length, queued) =
                 (now - request.asked_at, self.queue.expected_idle_at().saturating_sub(now));
-            self.trace.add(now, || Event::Wait { reason, length, cost: quote.cost, queued });
+            self.trace.add(now, || Event::Wait { reason, length, cost: prediction.cost, queued });
         }
         if request.is_queued {
             (self.activity.queued_since, self.activity.ready) = Default::default();
         }
         let was_throttled = self.throttled_at > self.costs.note_launch(now, key);
-        self.batch_left = self.batch_left.saturating_sub(quote.weight);
+        self.batch_left = self.batch_left.saturating_sub(prediction.weight);
         let follows = self.queue.busy_since.max(self.queue.expected_idle_at().saturating_sub(ROUND / 2));
         if self.throttled.is_some() && !self.peers.is_empty() {
             self.queue.add_switch(now);
         }
-        self.book(now, now, quote.cost, 1);
+        self.record_launches(now, now, prediction.cost, 1);
         let longest = &mut self.activity.longest_launch;
-        *longest = quote.longest.max(*longest - *longest / TIMINGS_KEPT as u64);
+        *longest = prediction.longest.max(*longest - *longest / LONGEST_LAUNCH_MEMORY);
 
-        // The first launch after a wait finds the stream idle, where events are least exact. So the thread
-        // asks again at a random point of its batch, and that launch is the one to time.
-        self.sampler.add_weight(spent.weight + quote.weight);
-        let defers = !request.is_new() && !quote.is_due && 4 * quote.weight < self.batch_left;
-        let choice = self.sampler.choose(now, stream, quote.is_due, defers, &mut self.random);
-        let is_timed = choice != Choice::Untimed && self.can_time && self.queue.has_room();
-        let entry =
-            (is_timed && (!quote.is_known || quote.longest >= BATCH)).then(|| self.record.open_span(now));
+        // The first launch after a wait finds its stream idle, where events are least exact, so it is not sampled.
+        // The thread gets a budget of random length instead, and the launch that ends that budget may be sampled.
+        self.sampler.add_weight(now, spent.weight, false);
+        self.sampler.add_weight(now, prediction.weight, prediction.must_time);
+        let skips_draw =
+            !request.is_new() && !prediction.must_time && 4 * prediction.weight < self.batch_left;
+        let sampling = self.sampler.choose(now, stream, prediction.must_time, skips_draw, &mut self.random);
+        let is_timed = sampling != Sampling::Untimed && self.can_time && self.queue.has_room();
+        let entry = (is_timed && (!prediction.is_known || prediction.longest >= BATCH))
+            .then(|| self.record.open_span(now));
         if entry.is_none() {
-            self.record.add_work(now, quote.cost);
+            self.record.add_work(now, prediction.cost);
         }
         let timed = TimedLaunch {
             key,
+            stream,
             launched: now,
             busy_since: self.queue.busy_since,
             follows,
-            charged: quote.cost,
-            is_known: quote.is_known,
-            is_long: quote.longest >= SHORTEST_SLICE,
-            is_collective: quote.is_collective,
-            is_lead_in: choice == Choice::LeadIn,
+            charged: prediction.cost,
+            longest: prediction.longest,
+            is_known: prediction.is_known,
+            is_long: prediction.longest >= SHORTEST_SLICE,
+            is_collective: prediction.is_collective,
+            is_lead_in: sampling == Sampling::LeadIn,
             was_throttled,
             entry,
         };
@@ -309,41 +265,42 @@ impl State<'_> {
         // Priority, quiet windows and runs of timings each need the limiter to see every launch.
         let is_quiet_near = Quiet::next_of_others(now, &self.peers)
             .is_some_and(|from| from < self.queue.expected_idle_at() + self.batch_left);
-        let sees_all =
+        let needs_every_launch =
             self.qos.priority == Priority::High && !self.peers.is_empty() || self.yields() || is_quiet_near;
         if self.sampler.is_in_run() {
             self.recall();
         }
-        let batch = if sees_all || self.sampler.is_in_run() { 0 } else { self.batch_left };
-        let batch = if defers { self.random.u64(..=batch) } else { batch };
+        let batch = if needs_every_launch { 0 } else { self.batch_left.min(self.sampler.max_budget()) };
+        let batch = if skips_draw { self.random.u64(..=batch) } else { batch };
         self.has_budget_out |= batch > 0;
         self.throttled = None;
         self.activity.set_active(now, now, true);
         self.publish(now);
-        let weight = quote.is_settled.then_some(quote.weight);
-        Admission { timing, grant: Grant { batch, weight, cost: quote.cost } }
+        let weight = prediction.is_cacheable.then_some(prediction.weight);
+        Admission { timing, grant: Grant { batch, weight, cost: prediction.cost } }
     }
 
-    /// Charges for launches that were made from `since` on.
-    fn book(&mut self, now: Nanos, since: Nanos, cost: Nanos, launches: u64) {
+    /// Charges for launches that were made from `since` on, and adds them to the queue and the turn.
+    fn record_launches(&mut self, now: Nanos, since: Nanos, cost: Nanos, launches: u64) {
         self.charge(now, cost as i64, launches);
         self.queue.add_work(since, cost);
         self.turns.spend(cost);
         self.is_done = false;
     }
 
-    /// A collective needs its peers to run at the same time, which turns on other cards would prevent.
+    /// Returns whether the process takes turns when it is greedy. One with collectives does not, because it must run
+    /// at the same time as its peers on other cards.
     pub(super) fn takes_turns(&self, now: Nanos) -> bool {
-        let is_excused = now < self.skips_turns_until || now < self.last_collective + RECENT;
-        self.account.is_limited() && self.qos.priority != Priority::High && !is_excused
+        let is_exempt = now < self.skips_turns_until || now < self.last_collective + RECENT;
+        self.account.is_limited() && self.qos.priority != Priority::High && !is_exempt
     }
 
-    /// Whether this process has low priority, and a neighbour has high.
+    /// Returns whether this process has low priority and a neighbour has high priority.
     fn yields(&self) -> bool {
         self.yields_until().is_some()
     }
 
-    /// If it yields, until when its neighbours of high priority want the card.
+    /// If the process yields, returns until when its neighbours of high priority want the card.
     fn yields_until(&self) -> Option<Nanos> {
         (self.qos.priority == Priority::Low).then(|| YieldPolicy::urgent_until(&self.peers))?
     }

@@ -1,8 +1,8 @@
-//! Takes in timings, the board and NVML's figures.
+//! Updates the state from finished timings, the neighbours' records and NVML, and does the periodic tick.
 
-use super::State;
+use super::data::State;
 use crate::limiter::activity::{Peer, Span};
-use crate::limiter::cost::{Lesson, Ran, Timing};
+use crate::limiter::cost::{Learned, Ran, Timing};
 use crate::limiter::queue::{TimedLaunch, TimingId};
 use crate::limiter::record::Identity;
 use crate::limiter::sharing::{CardReading, Quiet, Turns, UnmanagedWatch};
@@ -16,7 +16,7 @@ impl State<'_> {
         now >= self.rescanned_at + ROUND / 2
     }
 
-    /// `identity` is there if the board was searched for newcomers.
+    /// Stores the neighbours as they were just read. `identity` is set if the board was also searched for new ones.
     pub fn take_peers(&mut self, now: Nanos, peers: Vec<Peer>, identity: Option<Identity>) {
         if let Some(identity) = identity {
             self.record.sign(now, identity, self.qos.priority, self.qos.burst);
@@ -30,7 +30,7 @@ impl State<'_> {
         (self.peers, self.peers_read_at) = (peers, now);
     }
 
-    /// `finished` has every timing that had ended at `now`.
+    /// Learns from `finished`, which has every timing that had ended at `now`.
     pub fn take_timings(&mut self, now: Nanos, finished: Option<Vec<(TimingId, Option<Ran>)>>) {
         let Some(finished) = finished else { return };
         for (id, ran) in finished {
@@ -40,6 +40,10 @@ impl State<'_> {
             }
         }
         self.queue.note_unfinished(now);
+        let known_until = self.queue.oldest_long_launch().unwrap_or(Nanos::MAX);
+        while let Some((key, exclusive)) = self.overlap.next_short(known_until) {
+            self.costs.learn_exclusive(key, exclusive);
+        }
     }
 
     pub fn abandon(&mut self, id: TimingId, is_unsupported: bool) {
@@ -57,10 +61,11 @@ impl State<'_> {
 
     fn learn(&mut self, now: Nanos, launch: TimedLaunch, ran: Ran, (late, untimed): (Nanos, Nanos)) {
         let Ran { span, was_idle } = ran;
-        // A collective does not pay for its spin, so the launches that overlap it must.
-        let uncovered = if launch.is_collective { 1.0 } else { self.queue.cover(span) };
+        // A collective is not charged for its spin, so the launches that overlap it must pay for their own time.
+        let exclusive = if launch.is_collective { Some(1.0) } else { self.exclusive_fraction(&launch, span) };
         let is_clean = self.is_clean(now, &launch, ran);
-        // The launches that were queued behind a kernel which had grown may have grown too.
+        // The previous timing showed that a kernel has grown, so the untimed launches behind it may have grown too.
+        // They are charged by how late this launch began.
         let was_growing = std::mem::take(&mut self.is_growing);
         if was_growing && is_clean && untimed > 0 {
             self.charge(now, late as i64, 0);
@@ -69,16 +74,16 @@ impl State<'_> {
             return;
         }
         let length = (span.1 - span.0).saturating_sub(EVENT_BIAS);
-        let shared = (!is_clean).then(|| self.own_part(now, span));
+        let shared = (!is_clean).then(|| self.own_fraction(now, span));
         let timing = Timing {
             length,
             shared,
-            is_suspect: self.is_card_suspect(now),
+            may_have_unmanaged: self.may_have_unmanaged(now),
             was_idle,
-            uncovered,
+            exclusive,
             was_throttled: launch.was_throttled,
         };
-        let Some(Lesson { cost, estimate, believed, is_new_collective }) =
+        let Some(Learned { cost, estimate, accepted, is_new_collective }) =
             self.costs.learn(now, launch.key, timing)
         else {
             return;
@@ -87,55 +92,72 @@ impl State<'_> {
         self.trace.add(now, || Event::Timing { code: key.code, length, is_clean, charged, cost, estimate });
 
         if let Some(is_new) = is_new_collective {
-            return self.keep_in_step(now, launch.launched, length.saturating_sub(cost), is_new);
+            return self.align_with_peer(now, launch.launched, length.saturating_sub(cost), is_new);
         }
         let correction = cost as i64 + self.reconciler.correction - charged as i64;
-        // If the kernel has grown, so have the untimed launches before it. They show in how late it began.
+        // If the kernel has grown, the untimed launches before it probably have too. How late it began shows by how
+        // much.
         self.is_growing = is_clean && cost as f64 > CHANGE_FACTOR * charged.max(SHORTEST_LAUNCH) as f64;
         let has_grown = self.is_growing && !was_growing;
         let unpaid = if has_grown { late.min(cost.saturating_mul(untimed / charged.max(1))) } else { 0 };
         self.charge(now, correction + unpaid as i64, 0);
-        self.settle_doubt(now, key.code, length, if is_clean { length.saturating_sub(believed) } else { 0 });
+        self.update_deferred_charge(
+            now,
+            key.code,
+            length,
+            if is_clean { length.saturating_sub(accepted) } else { 0 },
+        );
     }
 
-    /// What was not believed of a long timing is charged later, unless the next timing of that code is short.
-    fn settle_doubt(&mut self, now: Nanos, code: usize, length: Nanos, excess: Nanos) {
-        match self.doubted {
-            Some((doubted, _)) if doubted == code && length < MAX_WAIT => self.doubted = None,
-            Some((doubted, _)) if doubted == code || excess > 0 => self.charge_doubted(now),
+    /// Returns the fraction of a launch's span that no other launch pays for. For a short launch, that is known later.
+    fn exclusive_fraction(&mut self, launch: &TimedLaunch, span: Span) -> Option<f64> {
+        if launch.is_long || span.1 - span.0 >= SHORTEST_SLICE {
+            return Some(self.overlap.add_long(span));
+        }
+        self.overlap.add_short((!launch.is_lead_in).then_some(launch.key), span);
+        None
+    }
+
+    /// Keeps the part of a very long timing that was not accepted, to charge it later. It is dropped if the next
+    /// timing of the same code is short, because the kernel was then probably waiting for something else.
+    fn update_deferred_charge(&mut self, now: Nanos, code: usize, length: Nanos, excess: Nanos) {
+        match self.deferred_charge {
+            Some((deferred, _)) if deferred == code && length < MAX_WAIT => self.deferred_charge = None,
+            Some((deferred, _)) if deferred == code || excess > 0 => self.charge_deferred(now),
             _ => {}
         }
-        self.doubted = (excess > 0).then_some((code, excess)).or(self.doubted);
+        self.deferred_charge = (excess > 0).then_some((code, excess)).or(self.deferred_charge);
     }
 
-    pub fn charge_doubted(&mut self, now: Nanos) {
-        if let Some((_, excess)) = self.doubted.take() {
+    pub fn charge_deferred(&mut self, now: Nanos) {
+        if let Some((_, excess)) = self.deferred_charge.take() {
             self.charge(now, excess as i64, 0);
         }
     }
 
-    /// Whether nobody else can have had the card between the events of a launch.
+    /// Returns whether a timing is clean: no other process can have had the card between its events.
     fn is_clean(
         &self,
         now: Nanos,
         launch: &TimedLaunch,
         Ran { span: (began, ended), was_idle }: Ran,
     ) -> bool {
-        // What a neighbour launched while this process had the card may have waited a slice for it.
+        // Work that a neighbour launched before the timing began may have waited for a slice, and run during it.
         let mut since = launch.busy_since.clamp(began.saturating_sub(ROUND / 2), began);
-        // After an idle start, a switch back from a neighbour may be in the span. It is lost in a long one.
+        // After an idle start, the span may include the switch back from a neighbour. That matters only if it is
+        // short.
         if was_idle && ended - began < TICK {
             since = since.min(launch.follows);
         }
-        // At a handover, the two processes' clocks differ by a little.
-        let margin = ((ended - began) / TIMINGS_KEPT as u64).min(LINGER);
+        // When one turn follows another, the two processes' figures for that instant differ slightly.
+        let margin = ((ended - began) / HANDOVER_TOLERANCE).min(LINGER);
         let exposed = (since + margin, ended - margin);
-        !self.is_card_suspect(now) && self.peers.iter().all(|peer| peer.overlap(exposed) == 0.0)
+        !self.may_have_unmanaged(now) && self.peers.iter().all(|peer| peer.overlap(exposed) == 0.0)
     }
 
-    /// A collective's spin is not charged, but it keeps neighbours from the card. Starting later by some of
-    /// it brings the process into step with its slower peer.
-    fn keep_in_step(&mut self, now: Nanos, launched: Nanos, spin: Nanos, is_new: bool) {
+    /// Delays the process by part of a collective's spin. The spin is not charged, but it keeps neighbours off the
+    /// card. Starting later brings the process into step with its slower peer, which shortens the next spin.
+    fn align_with_peer(&mut self, now: Nanos, launched: Nanos, spin: Nanos, is_new: bool) {
         if is_new {
             self.account.cap_debt(now);
         }
@@ -143,29 +165,33 @@ impl State<'_> {
         self.account.delay(spin.min(MAX_WAIT) * since.min(MAX_QUEUE) / MAX_QUEUE / 2);
     }
 
-    /// Whether processes without a notice may be using the card.
-    pub(super) fn is_card_suspect(&self, now: Nanos) -> bool {
+    /// Returns whether unmanaged processes may be using the card.
+    pub(super) fn may_have_unmanaged(&self, now: Nanos) -> bool {
         let is_unexplained = self.reconciler.others > SIGNIFICANT_LOAD && self.recent_peers(now) == 0;
         now > self.load.read_at + 2 * RECENT
             || self.load.suspected_at > 0 && now < self.load.suspected_at + NVML_MEMORY
             || self.load.unmanaged > 0 && is_unexplained
     }
 
-    /// The part of the card that this process is thought to have had during a shared timing.
-    fn own_part(&self, now: Nanos, span: Span) -> f64 {
+    /// Estimates the fraction of the card that this process had during a shared timing.
+    fn own_fraction(&self, now: Nanos, span: Span) -> f64 {
         let sharers = |can_pause| -> f64 {
             self.peers.iter().filter(|peer| peer.can_pause == can_pause).map(|peer| peer.overlap(span)).sum()
         };
-        // The rest never allow a clean timing. The process has what they leave of the card, or else an equal part.
-        let rest = sharers(false) + if self.is_card_suspect(now) { self.load.unmanaged.into() } else { 0.0 };
+        // Processes that cannot pause never allow a clean timing. This process is taken to get what they leave of the
+        // card, or an equal part if that is more.
+        let rest =
+            sharers(false) + if self.may_have_unmanaged(now) { self.load.unmanaged.into() } else { 0.0 };
         let left = (1.0 - self.reconciler.others).max(1.0 / (1.0 + rest));
-        // At or under the share, it would never idle, and so never learn that they had gone.
+        // The fraction is kept above the share. Otherwise the process would never be throttled, and so would never
+        // find out that the others had left.
         let left = left.max(self.account.share() + SIGNIFICANT_LOAD).min(1.0);
-        // Beside neighbours that can pause, a clean timing will come. Until then, too little is the safer charge.
+        // Beside neighbours that can pause, a clean timing will come. Until it does, charging too little is the safer
+        // error.
         left.min(1.0 / (1.0 + sharers(true)))
     }
 
-    /// If NVML is to be read now, the number of managed processes that it should list.
+    /// If it is time to read NVML, returns the number of managed processes that NVML should list.
     pub fn nvml_due(&self, now: Nanos) -> Option<usize> {
         let is_due = UnmanagedWatch::is_due(now, self.load, self.load.read_at == self.activity.load.read_at);
         is_due.then(|| UnmanagedWatch::managed(&self.peers))
@@ -177,9 +203,9 @@ impl State<'_> {
         self.trace.add(now, || Event::Nvml { reading });
     }
 
-    /// Returns how long to sleep before the next tick.
+    /// Does the periodic work, and returns how long to sleep before the next tick.
     pub fn tick(&mut self, now: Nanos) -> Nanos {
-        let is_alone = self.recent_peers(now) == 0 && !self.is_card_suspect(now);
+        let is_alone = self.recent_peers(now) == 0 && !self.may_have_unmanaged(now);
         let owed = self.reconciler.update(self.load, is_alone, self.can_time);
         let has_work = match self.throttled {
             Some(reason) => reason != Reason::Priority,
@@ -191,20 +217,21 @@ impl State<'_> {
         self.activity.shortfall = self.account.measure_shortfall(now, wants_more);
         self.add_to_trace(now, NVML_PERIOD);
 
-        // A budget has no clock, so this is what ends it.
+        // The fast path reads no clock, so budgets expire only through this recall.
         self.recall();
         self.publish(now);
         let next_quiet = Quiet::next_of_others(now, &self.peers).and_then(|from| from.checked_sub(now));
-        // Others yield to a process of high priority for only as long as it says that it has work.
+        // Neighbours yield to a process of high priority only while its record shows work, so it updates that more
+        // often.
         let period = if self.qos.priority == Priority::High { BATCH } else { TICK };
         next_quiet.filter(|&wait| wait > 0).unwrap_or(period).min(period)
     }
 
     pub fn has_work(&self) -> bool {
-        self.queue.is_timing(|_| true) || self.reconciler.is_billing
+        self.queue.is_timing(|_| true) || self.reconciler.is_charging_by_utilisation
     }
 
-    /// Takes a snapshot if the last one is older than `period`.
+    /// Traces any change of the limits, and a snapshot if the previous one is older than `period`.
     pub fn add_to_trace(&mut self, now: Nanos, period: Nanos) {
         if std::mem::take(&mut self.has_new_limits) {
             let cores = self.account.is_limited().then(|| (self.account.share() * 1e4).round() / 100.0);

@@ -1,6 +1,6 @@
-//! Tells the neighbours what this process is doing.
+//! Writes this process's activity to its file on the board, for the neighbours to read.
 
-use super::State;
+use super::data::State;
 use crate::limiter::queue::TimedLaunch;
 use crate::limiter::tuning::{BATCH, LINGER, MAX_WAIT, POLL, TICK};
 use crate::model::time::Nanos;
@@ -10,9 +10,9 @@ use crate::model::time::Nanos;
 pub enum Awaited {
     /// All the work of a context.
     Context,
-    /// That of one stream.
+    /// The work of one stream.
     Stream,
-    /// An event, behind which more may be queued.
+    /// An event, which may have more work queued behind it.
     Event,
 }
 
@@ -21,8 +21,9 @@ impl State<'_> {
         !self.peers.is_empty()
     }
 
-    /// A long launch may outlast its estimate, so its turn lasts until it is seen to end. One that is far overdue
-    /// may be waiting for something else.
+    /// Returns whether the process keeps the card until a timing finishes. A long launch may outlast its estimate, so
+    /// the turn lasts until the launch is seen to end. One that is far overdue is ignored: it may be waiting for
+    /// something else.
     fn is_holding_for_a_timing(&self, now: Nanos) -> bool {
         let is_long = |launch: &TimedLaunch| !launch.is_known || self.turns.is_greedy() && launch.is_long;
         let is_overdue = |launch: &TimedLaunch| now > launch.launched + 2 * launch.charged + MAX_WAIT;
@@ -42,7 +43,7 @@ impl State<'_> {
 
     pub fn publish(&mut self, now: Nanos) {
         let idle_at = self.queue.expected_idle_at();
-        // A thread with a budget launches unseen until the next tick, and a timed launch may be late.
+        // The end of the work is uncertain while a thread has a budget, or a timed launch has not finished.
         let is_open = self.has_budget_out || self.queue.is_timing(|_| true);
         if self.must_recall {
             self.unseen_until = now;
@@ -51,11 +52,11 @@ impl State<'_> {
         let active_until = if is_open { ends_by.max(now + 2 * TICK) } else { ends_by };
         self.activity.set_active(now, active_until, false);
 
-        let in_hand = if self.has_budget_out && !self.is_done { self.batch_left } else { 0 };
+        let unspent = if self.has_budget_out && !self.is_done { self.batch_left } else { 0 };
         let wanted_until = match () {
             _ if self.throttled.is_some() => idle_at,
             _ if self.is_done => idle_at + POLL,
-            _ => idle_at + in_hand + LINGER,
+            _ => idle_at + unspent + LINGER,
         };
         let is_in_turn = self.turns.is_never_idle() && self.throttled.is_none() && !self.turns.is_over(now);
         self.activity.idle_at = idle_at;
@@ -72,7 +73,8 @@ impl State<'_> {
             extension.publish(self.activity);
         }
 
-        // A burst must leave the card to an owner between its launches, and to one that waits for its turn.
+        // A bursting neighbour must also stay off the card between this process's launches, and while this process
+        // waits for its turn.
         let entitled_until = match () {
             _ if self.is_borrowing => 0,
             _ if self.throttled.is_some() || self.is_done => wanted_until,

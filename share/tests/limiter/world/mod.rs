@@ -121,7 +121,8 @@ impl World {
                 marker.into_iter().for_each(|id| self.processes[index].mark(thread, now, id, &hardware));
                 // The shim spins instead of sleeping while it keeps the queue short.
                 let late = if reason == Reason::Queue { MICROSECOND } else { self.oversleep() };
-                self.processes[index].threads[thread].sleep_until(now + length + late, Phase::Asking(request));
+                self.processes[index].threads[thread]
+                    .sleep_until(now + length + late, Phase::Asking(request));
             }
         }
     }

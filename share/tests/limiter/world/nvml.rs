@@ -20,7 +20,13 @@ pub fn identity(hardware: &Hardware, index: usize) -> Identity {
 }
 
 /// Reads NVML as the process with the index `caller`.
-pub fn read(now: Nanos, hardware: &Hardware, cards: &[Card], processes: &mut [Process], caller: usize) -> CardReading {
+pub fn read(
+    now: Nanos,
+    hardware: &Hardware,
+    cards: &[Card],
+    processes: &mut [Process],
+    caller: usize,
+) -> CardReading {
     let card = processes[caller].program.card;
     let periods = &cards[card].periods;
     let visible = &periods[..periods.partition_point(|it| it.began + hardware.sample_period + LAG <= now)];
@@ -32,7 +38,8 @@ pub fn read(now: Nanos, hardware: &Hardware, cards: &[Card], processes: &mut [Pr
     };
     let unseen = &visible[seen.max(visible.len().saturating_sub(2))..];
     let present = processes.iter().filter(|it| it.program.card == card).count();
-    let percent = |period: &Period| (100.0 * period.busy as f64 / hardware.sample_period as f64).round() as u32;
+    let percent =
+        |period: &Period| (100.0 * period.busy as f64 / hardware.sample_period as f64).round() as u32;
     CardReading {
         utilisation: Some(visible.last().map_or(0, percent)),
         sampled: (hardware.samples != Samples::Missing).then(|| unseen.iter().flat_map(named).collect()),

@@ -48,7 +48,12 @@ pub struct Process {
 
 impl Process {
     /// `bucket` is the state of its tenant's token bucket.
-    pub fn new(program: Program, bucket: &'static AtomicU64, starts: Nanos, mut random: fastrand::Rng) -> Self {
+    pub fn new(
+        program: Program,
+        bucket: &'static AtomicU64,
+        starts: Nanos,
+        mut random: fastrand::Rng,
+    ) -> Self {
         let file: &BoardFile = Box::leak(Box::default());
         let bucket = || TokenBucket::new(bucket, program.cores.to_string().parse().unwrap());
         let config = || LimiterConfig {
@@ -99,7 +104,9 @@ impl Process {
     /// Returns when a sleeping thread or the limiter's background work next runs.
     pub fn next_wake(&self) -> Nanos {
         let sleeping = self.threads.iter().filter(|thread| thread.awaited_reading(&self.context).is_none());
-        sleeping.map(|thread| thread.wakes).fold(self.limiter.map_or(Nanos::MAX, |_| self.next_tick), Nanos::min)
+        sleeping
+            .map(|thread| thread.wakes)
+            .fold(self.limiter.map_or(Nanos::MAX, |_| self.next_tick), Nanos::min)
     }
 
     /// Begins a thread's next call.
@@ -140,8 +147,14 @@ impl Process {
 
     /// Records two events with no launch between them.
     pub fn mark(&mut self, thread: usize, now: Nanos, id: TimingId, hardware: &Hardware) {
-        let events = [(); 2].map(|()| self.context.record_event(now, self.threads[thread].stream(), hardware));
-        self.context.timings.push(Timing { id, host: [now; 4], was_queued: events[0].stamp.is_none(), events });
+        let events =
+            [(); 2].map(|()| self.context.record_event(now, self.threads[thread].stream(), hardware));
+        self.context.timings.push(Timing {
+            id,
+            host: [now; 4],
+            was_queued: events[0].stamp.is_none(),
+            events,
+        });
     }
 
     pub fn start_timing(&mut self, thread: usize, now: Nanos, id: TimingId, hardware: &Hardware) {
@@ -153,7 +166,14 @@ impl Process {
         thread.sleep_until(now + hardware.event_call + hardware.launch_call, Phase::Launching(Some(id)));
     }
 
-    pub fn end_timing(&mut self, thread: usize, now: Nanos, id: TimingId, launched: Nanos, hardware: &Hardware) {
+    pub fn end_timing(
+        &mut self,
+        thread: usize,
+        now: Nanos,
+        id: TimingId,
+        launched: Nanos,
+        hardware: &Hardware,
+    ) {
         let event = self.context.record_event(now, self.threads[thread].stream(), hardware);
         let timing = self.context.timings.iter_mut().rfind(|timing| timing.id == id).unwrap();
         (timing.host[2], timing.host[3], timing.events[1]) = (launched, now, event);
