@@ -1,14 +1,15 @@
-//! The host's clock.
+//! Reads the host's monotonic clock, and waits on it precisely.
+//! Simulated cards run in real time, so this is the wall clock of every session outside the unit tests.
 
 use std::time::Duration;
 
-/// A length of time, or an instant on the monotonic clock, in nanoseconds.
+/// A duration, or an instant on the monotonic clock, in nanoseconds.
 pub type Nanos = u64;
 
-/// A sleep overshoots by about this much.
-const OVERSHOOT: Nanos = 100_000;
+/// The kernel wakes a sleeping thread about this much too late.
+const SLEEP_OVERSHOOT: Nanos = 100_000;
 
-/// The monotonic clock, which all processes and containers of a host share.
+/// Reads the monotonic clock, which all processes and containers of a host share.
 pub fn now() -> Nanos {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for writing.
@@ -16,11 +17,14 @@ pub fn now() -> Nanos {
     time.tv_sec as Nanos * 1_000_000_000 + time.tv_nsec as Nanos
 }
 
-/// Returns at `instant`. The last stretch is spun, so that a wait of a microsecond takes one. It does not
-/// yield, which on a busy host would give the processor away for milliseconds.
+/// Blocks until `instant`.
+///
+/// The thread sleeps for most of the wait and spins for the rest, so that even a wait of a microsecond is
+/// accurate. It does not yield while it spins, because on a busy host that would lose the processor for
+/// milliseconds.
 pub fn wait_until(instant: Nanos) {
     while let left @ 1.. = instant.saturating_sub(now()) {
-        match left.checked_sub(OVERSHOOT) {
+        match left.checked_sub(SLEEP_OVERSHOOT) {
             Some(sleep) => std::thread::sleep(Duration::from_nanos(sleep)),
             None => std::hint::spin_loop(),
         }

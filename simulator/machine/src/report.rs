@@ -1,61 +1,61 @@
-//! Reading a locked machine: the card's own figures, and the coarse ones that NVML gives out.
+//! A card's own exact accounting of its memory and time, for each process.
+//!
+//! Tests judge the shim by these figures, and `aliquot simulator status` prints them. Its JSON output has the
+//! names of these fields. The coarser figures that a program can get from NVML are in `nvml`.
 
 use serde::Serialize;
 
-use crate::card::WINDOWS_KEPT;
-use crate::{CardIdentity, Nanos, Pids, Session};
+use crate::clock::Nanos;
+use crate::identity::CardIdentity;
+use crate::session::Session;
+use crate::settings::Pids;
 
-/// How many periods back NVML still reports a process that has gone idle, unless samples are averaged.
-const PERIODS_REPORTED: usize = 2;
-/// The rest of the kept periods are too recent to be seen.
-const PERIODS_REMEMBERED: usize = WINDOWS_KEPT - 8;
-
-/// The exact state of one card.
+/// Holds the exact state of one card at one instant.
 #[derive(Clone, Debug, Serialize)]
 pub struct CardReport {
-    /// Its UUID.
+    /// The card's UUID, as NVML writes it.
     pub uuid: String,
-    /// When the report was taken, on the monotonic clock.
+    /// The time of the report on the monotonic clock.
     pub taken_ns: Nanos,
-    /// Its size, with what the driver reserves.
+    /// The card's size, including the part that the driver reserves.
     pub total_bytes: u64,
-    /// What processes hold.
+    /// The memory that all processes hold.
     pub used_bytes: u64,
-    /// The most that they have ever held together.
+    /// The highest value that `used_bytes` has had.
     pub peak_used_bytes: u64,
-    /// How long it has been busy, with its switches.
+    /// The time for which the card has been busy, including context switches.
     pub busy_ns: Nanos,
-    /// How often it has gone from one context to another.
+    /// The number of context switches.
     pub switches: u64,
-    /// How often NVML has been asked for its processes' samples.
+    /// The number of NVML calls for per-process utilisation samples.
     pub sample_calls: u64,
-    /// How often NVML has been asked for a list of its processes.
+    /// The number of NVML calls for a list of processes.
     pub process_list_calls: u64,
-    /// The processes that have a context on it.
+    /// The processes that have a context on the card.
     pub processes: Vec<ProcessReport>,
 }
 
-/// One process on one card, summed over its present contexts.
+/// Holds one process's use of one card, summed over the contexts that it has there at present.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ProcessReport {
-    /// Its PID for the caller, unless it is in a namespace that the caller cannot see.
+    /// The PID in the caller's namespace, or `None` if that namespace cannot see the process.
     pub pid: Option<u32>,
-    /// The number that stands for its PID on the host.
+    /// The simulated PID of the process on the host.
     pub host_pid: u32,
-    /// What it holds.
+    /// The memory that the process holds.
     pub memory_bytes: u64,
-    /// What NVML says that it holds.
+    /// The memory that NVML lists for the process.
     pub listed_bytes: u64,
-    /// The most that it has held.
+    /// The sum of its contexts' peaks of memory.
     pub peak_memory_bytes: u64,
-    /// How long it has had the card.
+    /// The time for which the process has been on the card.
     pub busy_ns: Nanos,
-    /// How often it has recorded an event or asked about one.
+    /// The number of its calls that recorded or queried an event.
     pub event_calls: u64,
 }
 
 impl ProcessReport {
-    /// The PID under which NVML lists the process, if it does.
+    /// Returns the PID under which NVML lists the process, or `None` if the list leaves it out.
     pub fn listed_pid(&self, pids: Pids) -> Option<u32> {
         match pids {
             Pids::Translated | Pids::Mixed => self.pid,
@@ -63,103 +63,59 @@ impl ProcessReport {
         }
     }
 
-    /// The PID in its samples, which no driver hides.
+    /// Returns the PID in the process's utilisation samples. Unlike lists, samples leave no process out.
     pub fn sampled_pid(&self, pids: Pids) -> u32 {
-        self.pid.filter(|_| pids == Pids::Translated).unwrap_or(self.host_pid)
+        match pids {
+            Pids::Translated => self.pid.unwrap_or(self.host_pid),
+            Pids::Mixed | Pids::Host => self.host_pid,
+        }
     }
 }
 
 impl CardReport {
-    /// The process with this PID.
+    /// Finds a process by its PID in the caller's namespace.
     pub fn process(&self, pid: u32) -> Option<&ProcessReport> {
         self.processes.iter().find(|process| process.pid == Some(pid))
     }
 
-    /// The percentage of the time since `earlier` for which a process had the card.
+    /// Returns the percentage of the time since the report `earlier` for which a process was on the card.
     pub fn busy_percent_since(&self, earlier: &Self, pid: u32) -> f64 {
         let busy = |report: &Self| report.process(pid).map_or(0.0, |process| process.busy_ns as f64);
         100.0 * (busy(self) - busy(earlier)) / (self.taken_ns - earlier.taken_ns) as f64
     }
 }
 
-/// A process's use of a card over one period.
-#[derive(Clone, Copy, Debug)]
-pub struct UtilisationSample {
-    /// The end of the period, in microseconds of Unix time.
-    pub timestamp_us: u64,
-    /// Busy time in whole percent.
-    pub percent: u32,
-}
-
 impl Session<'_> {
-    /// The exact state of a card.
+    /// Returns the exact state of a card.
     pub fn report(&mut self, card: usize) -> CardReport {
-        self.bury_the_dead();
+        self.reap_dead_contexts();
         let mut processes = Vec::<ProcessReport>::new();
         for (slot, context) in self.contexts_on(card) {
-            let index =
-                processes.iter().position(|process| process.host_pid == context.owner).unwrap_or_else(|| {
-                    let pid = self.machine.shared.owner(slot).filter(|&pid| pid != 0);
-                    processes.push(ProcessReport { pid, host_pid: context.owner, ..Default::default() });
-                    processes.len() - 1
-                });
-            processes[index].memory_bytes += context.memory;
-            processes[index].listed_bytes += context.memory.saturating_add_signed(context.listing_error);
-            processes[index].peak_memory_bytes += context.peak_memory;
-            processes[index].busy_ns += context.clock - context.skipped;
-            processes[index].event_calls += context.event_calls;
+            let known = processes.iter().position(|process| process.host_pid == context.owner);
+            let index = known.unwrap_or_else(|| {
+                let pid = self.file.owner(slot).filter(|&pid| pid != 0);
+                processes.push(ProcessReport { pid, host_pid: context.owner, ..Default::default() });
+                processes.len() - 1
+            });
+            let process = &mut processes[index];
+            process.memory_bytes += context.memory;
+            process.listed_bytes += context.memory.saturating_add_signed(context.listed_memory_offset);
+            process.peak_memory_bytes += context.peak_memory;
+            process.busy_ns += context.clock - context.skipped;
+            process.event_calls += context.event_calls;
         }
+        let counters = &self.state.cards[card];
         CardReport {
             uuid: CardIdentity(card).uuid_text(),
             taken_ns: self.now(),
-            total_bytes: self.machine.settings().cards_mib[card] << 20,
+            total_bytes: self.settings.cards_mib[card] << 20,
             used_bytes: processes.iter().map(|process| process.memory_bytes).sum(),
-            peak_used_bytes: self.state.cards[card].peak_memory,
-            busy_ns: self.state.cards[card].busy,
-            switches: self.state.cards[card].switches,
-            sample_calls: self.state.cards[card].sample_calls,
-            process_list_calls: self.state.cards[card].process_list_calls,
+            peak_used_bytes: counters.peak_memory,
+            busy_ns: counters.busy,
+            switches: counters.switches,
+            sample_calls: counters.sample_calls,
+            process_list_calls: counters.process_list_calls,
             processes,
         }
-    }
-
-    /// The card's busy percentage in the latest period that can be seen.
-    pub fn utilisation(&self, card: usize) -> u32 {
-        self.whole_percent(self.state.cards[card].windows.busy_in(self.latest_window()))
-    }
-
-    /// A process's sample, if it has one that is newer than `after_us`. An idle period leaves none.
-    pub fn sample(&self, card: usize, host_pid: u32, after_us: u64) -> Option<UtilisationSample> {
-        let settings = self.machine.settings();
-        let timestamp_us = |window| (self.state.epoch + (window + 1) * settings.sample_period()) / 1000;
-        let busy_in = |window| -> Nanos {
-            if !settings.true_samples {
-                return self.state.cards[card].busy_in_name_of(host_pid, window);
-            }
-            let owned = self.contexts_on(card).filter(|(_, context)| context.owner == host_pid);
-            owned.map(|(_, context)| context.windows.busy_in(window)).sum()
-        };
-        let unseen: Vec<_> = (0..=self.latest_window())
-            .rev()
-            .take(PERIODS_REMEMBERED)
-            .take_while(|&window| timestamp_us(window) > after_us)
-            .collect();
-
-        let reported = if settings.averaged_samples { PERIODS_REMEMBERED } else { PERIODS_REPORTED };
-        let latest =
-            *unseen.iter().take(reported).find(|&&window| self.whole_percent(busy_in(window)) > 0)?;
-        let covered = if settings.averaged_samples { &unseen[..] } else { &[latest] };
-        let mean = covered.iter().map(|&window| busy_in(window)).sum::<Nanos>() / covered.len() as Nanos;
-        Some(UtilisationSample { timestamp_us: timestamp_us(latest), percent: self.whole_percent(mean) })
-    }
-
-    fn latest_window(&self) -> u64 {
-        let settings = self.machine.settings();
-        (self.now().saturating_sub(settings.sample_lag_ms * 1_000_000) / settings.sample_period())
-            .saturating_sub(1)
-    }
-
-    fn whole_percent(&self, busy: Nanos) -> u32 {
-        (100.0 * busy as f64 / self.machine.settings().sample_period() as f64).round() as u32
     }
 }

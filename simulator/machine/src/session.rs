@@ -1,51 +1,70 @@
-//! Changing a locked machine: contexts, memory and queued work.
+//! A locked machine, and the changes that the CUDA library makes to it: contexts, memory and queued work.
+//!
+//! `Machine::session` starts a [`Session`]. The methods that read one are in `report` and `nvml`. A *reading* is
+//! a value of a context's own clock, as `scheduler` explains.
 
 use std::time::SystemTime;
 
-use crate::card::Context;
-use crate::shared::Locked;
-use crate::slow_calls::Delay;
-use crate::{Machine, Nanos};
+use crate::clock::{Nanos, wait_until};
+use crate::scheduler::Context;
+use crate::settings::Settings;
+use crate::state_file::{StateFile, StateGuard, WaitingCollective};
 
-/// How long a dead process's kernels may go on running.
-const BURIAL_INTERVAL: Nanos = 10_000_000;
-/// Above the largest real PID, so that one is never taken for the other.
+/// Sessions look for dead processes this often, so a dead process's kernels can run on for this long.
+const REAP_INTERVAL: Nanos = 10_000_000;
+/// Simulated host PIDs lie above the largest real PID, so that the two kinds cannot be confused.
 const FIRST_HOST_PID: u64 = 5_000_001;
 
-/// How long a kernel would wait if it were never met: about three hours.
-pub const UNTIL_MET: Nanos = 10_000_000_000_000;
+/// A collective kernel waits this long, about three hours, if its peer is never launched.
+pub const COLLECTIVE_TIMEOUT: Nanos = 10_000_000_000_000;
 
-/// A context's place in the machine.
+/// Identifies a context by its slot in the machine.
 #[derive(Clone, Copy, Debug)]
 pub struct ContextId(usize);
 
-/// The card has no room.
+/// Says that the card has too little free memory, or the machine no free slot for a context.
 #[derive(Debug)]
 pub struct OutOfMemory;
 
-/// The machine, locked and stopped at one instant.
+/// Makes a slow driver call take its time, by blocking when it is dropped.
+#[derive(Default)]
+pub(crate) struct Delay {
+    /// The wall time to wait for, or zero for no wait.
+    pub until: Nanos,
+}
+
+impl Drop for Delay {
+    fn drop(&mut self) {
+        if self.until > 0 {
+            wait_until(self.until);
+        }
+    }
+}
+
+/// Holds the machine's lock. The machine stands still at one instant until the session is dropped.
 pub struct Session<'a> {
-    pub(crate) machine: &'a Machine,
-    pub(crate) state: Locked<'a>,
-    /// It comes after `state`, so that it is dropped after the lock.
+    pub(crate) settings: &'a Settings,
+    pub(crate) file: &'a StateFile,
+    pub(crate) state: StateGuard<'a>,
+    /// This field must come after `state`, so that the machine is unlocked before the caller waits.
     pub(crate) delay: Delay,
     now: Nanos,
 }
 
 impl<'a> Session<'a> {
-    /// The clock is read under the lock, so that the machine's time never goes back.
-    pub(crate) fn begin(machine: &'a Machine, clock: impl FnOnce() -> Nanos) -> Self {
-        let state = machine.shared.lock();
-        let mut session = Self { machine, state, delay: Delay::default(), now: clock() };
+    /// Locks the state, and simulates every card up to the time that `clock` gives.
+    pub(crate) fn begin(settings: &'a Settings, file: &'a StateFile, clock: impl FnOnce() -> Nanos) -> Self {
+        let state = file.lock();
+        // The clock is read under the lock, so that the machine's time never goes backwards.
+        let mut session = Self { settings, file, state, delay: Delay::default(), now: clock() };
         if session.state.epoch == 0 {
             session.state.epoch =
                 SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos - session.now;
         }
-        if session.now > session.state.last_burial + BURIAL_INTERVAL {
-            session.bury_the_dead();
+        if session.now > session.state.last_reaped_at + REAP_INTERVAL {
+            session.reap_dead_contexts();
         }
 
-        let settings = machine.settings();
         let timing = settings.timing();
         let state = &mut *session.state;
         for (index, card) in state.cards.iter_mut().enumerate().take(settings.cards_mib.len()) {
@@ -54,57 +73,58 @@ impl<'a> Session<'a> {
         session
     }
 
-    /// The instant at which the machine stands.
+    /// Returns the wall time at which the machine stands.
     pub fn now(&self) -> Nanos {
         self.now
     }
 
-    /// The number by which the host will know a new process.
+    /// Gives a new process the PID by which the simulated host knows it.
     pub fn new_host_pid(&mut self) -> u32 {
         self.state.processes_started += 1;
         (FIRST_HOST_PID + self.state.processes_started) as u32
     }
 
-    /// Creates a context of `bytes` for the calling process, which the host knows as `host_pid`.
+    /// Creates a context that holds `bytes`, for the calling process, whose host PID is `host_pid`.
     pub fn create_context(
         &mut self,
         card: usize,
         host_pid: u32,
         bytes: u64,
     ) -> Result<ContextId, OutOfMemory> {
-        self.bury_the_dead();
+        self.reap_dead_contexts();
         let slot = self.state.contexts.iter().position(|context| context.owner == 0).ok_or(OutOfMemory)?;
         self.state.contexts[slot].reset(card);
         self.take_memory(ContextId(slot), bytes)?;
-        self.machine.shared.set_owned(slot, true);
+        self.file.set_owned(slot, true);
         self.state.slots_used = self.state.slots_used.max(slot + 1);
         self.state.contexts[slot].owner = host_pid;
         Ok(ContextId(slot))
     }
 
-    /// Destroys a context with its memory and its queued work.
+    /// Destroys a context, which frees its memory and drops its queued work.
     pub fn destroy_context(&mut self, context: ContextId) {
         self.state.contexts[context.0].owner = 0;
-        self.machine.shared.set_owned(context.0, false);
+        self.file.set_owned(context.0, false);
     }
 
-    /// Takes memory on the context's card.
+    /// Takes `bytes` of the card's memory for a context.
     pub fn take_memory(&mut self, context: ContextId, bytes: u64) -> Result<(), OutOfMemory> {
         self.wait_for_driver_lock();
         let card = self.state.contexts[context.0].card as usize;
-        // The dead are looked for only when they could make a difference.
-        let would_hold = |session: &Self| session.claimed(card).saturating_add(bytes);
-        if would_hold(self) > self.state.cards[card].peak_memory && self.free_memory(card) < bytes {
+        // A total that is within the card's earlier peak is known to fit. That saves calling `free_memory`,
+        // which makes system calls to look for dead processes.
+        let total = |session: &Self| session.used_memory(card).saturating_add(bytes);
+        if total(self) > self.state.cards[card].peak_memory && self.free_memory(card) < bytes {
             return Err(OutOfMemory);
         }
-        self.state.cards[card].peak_memory = self.state.cards[card].peak_memory.max(would_hold(self));
+        self.state.cards[card].peak_memory = self.state.cards[card].peak_memory.max(total(self));
         let context = &mut self.state.contexts[context.0];
         context.memory += bytes;
         context.peak_memory = context.peak_memory.max(context.memory);
         Ok(())
     }
 
-    /// Returns memory to the context's card.
+    /// Gives `bytes` of a context's memory back to the card.
     pub fn return_memory(&mut self, context: ContextId, bytes: u64) {
         if bytes > 0 {
             self.wait_for_driver_lock();
@@ -112,69 +132,71 @@ impl<'a> Session<'a> {
         self.state.contexts[context.0].memory -= bytes;
     }
 
-    /// Changes NVML's figure for the context's process, though not what it holds.
-    pub fn mislist(&mut self, context: ContextId, bytes: i64) {
-        self.state.contexts[context.0].listing_error += bytes;
+    /// Adds `bytes` to the memory that NVML lists for a context's process, without changing what it holds.
+    pub fn adjust_listed_memory(&mut self, context: ContextId, bytes: i64) {
+        self.state.contexts[context.0].listed_memory_offset += bytes;
     }
 
-    /// What a card has left.
+    /// Returns the bytes that are free on a card.
     pub fn free_memory(&mut self, card: usize) -> u64 {
-        self.bury_the_dead();
-        let settings = self.machine.settings();
-        ((settings.cards_mib[card] - settings.reserved_mib) << 20).saturating_sub(self.claimed(card))
+        self.reap_dead_contexts();
+        self.settings.usable_bytes(card).saturating_sub(self.used_memory(card))
     }
 
-    /// The context's clock, which runs only while it has the card.
+    /// Reads a context's clock, which runs only while the context is on the card.
     pub fn clock(&self, context: ContextId) -> Nanos {
         self.state.contexts[context.0].clock
     }
 
-    /// Keeps the context busy until its clock reads `reading`.
+    /// Queues work that keeps a context busy until its clock reaches `reading`.
     pub fn queue_until(&mut self, context: ContextId, reading: Nanos) {
-        let horizon = &mut self.state.contexts[context.0].horizon;
-        *horizon = reading.max(*horizon);
+        let context = &mut self.state.contexts[context.0];
+        context.queued_until = context.queued_until.max(reading);
     }
 
-    /// For a launch that is about to be queued. If the context is idle, it takes a while to reach the card.
+    /// Applies the launch latency if the context is idle. Call this before queuing the launch's work.
     pub fn begin_launch(&mut self, context: ContextId) {
-        let arrival = self.now + self.machine.settings().launch_latency_ns;
+        let arrival = self.now + self.settings.launch_latency_ns;
         let context = &mut self.state.contexts[context.0];
         if !context.has_work() {
             context.ready_at = arrival;
         }
     }
 
-    /// A time within which the context will not have the card, so that its waiter can sleep.
+    /// Returns a time for which a context will not run, so that a thread that waits for it can sleep.
     pub fn time_to_turn(&self, context: ContextId) -> Nanos {
         let contexts = &self.state.contexts[..self.state.slots_used];
         let card = contexts[context.0].card as usize;
-        let timing = self.machine.settings().timing();
-        // Those ahead of it may die meanwhile.
-        self.state.cards[card].time_to_turn(card, contexts, context.0, timing).min(BURIAL_INTERVAL)
+        let time = self.state.cards[card].time_to_turn(card, contexts, context.0, self.settings.timing());
+        // The processes that are ahead may die meanwhile, so the waiter must look again after the next reaping.
+        time.min(REAP_INTERVAL)
     }
 
-    /// For a kernel that waits until the context's clock gives `reading`. When a second one comes, both
-    /// clocks skip the rest of their waits.
-    pub fn meet(&mut self, context: ContextId, reading: Nanos) {
-        match std::mem::take(&mut self.state.waiting) {
-            (owner @ 1.., slot, theirs) if self.state.contexts[slot].owner == owner => {
-                self.state.contexts[slot].skip_to(theirs);
-                self.state.contexts[context.0].skip_to(reading);
-            }
-            _ => self.state.waiting = (self.state.contexts[context.0].owner, context.0, reading),
+    /// Registers a collective kernel, which occupies its context until the reading `wait_ends`.
+    ///
+    /// If another collective is already waiting, the two are peers, and both contexts skip the rest of the wait.
+    pub fn join_collective(&mut self, context: ContextId, wait_ends: Nanos) {
+        let peer = std::mem::take(&mut self.state.waiting_collective);
+        if peer.owner != 0 && self.state.contexts[peer.slot].owner == peer.owner {
+            self.state.contexts[peer.slot].skip_to(peer.wait_ends);
+            self.state.contexts[context.0].skip_to(wait_ends);
+        } else {
+            let owner = self.state.contexts[context.0].owner;
+            self.state.waiting_collective = WaitingCollective { slot: context.0, owner, wait_ends };
         }
     }
 
-    /// Counts a call that records an event or asks about one.
+    /// Counts a call that records or queries an event.
     pub fn count_event_call(&mut self, context: ContextId) {
         self.state.contexts[context.0].event_calls += 1;
     }
 
-    /// When the context's clock reached `reading`, if it has.
+    /// Returns the wall time at which a context's clock reached `reading`, or `None` if it has not yet.
     pub fn wall_time_of(&self, context: ContextId, reading: Nanos) -> Option<Nanos> {
         self.state.contexts[context.0].wall_time_of(reading)
     }
 
+    /// Returns the live contexts on a card, each with its slot.
     pub(crate) fn contexts_on(&self, card: usize) -> impl Iterator<Item = (usize, &Context)> {
         self.state.contexts[..self.state.slots_used]
             .iter()
@@ -182,17 +204,25 @@ impl<'a> Session<'a> {
             .filter(move |(_, context)| context.is_on(card))
     }
 
-    pub(crate) fn bury_the_dead(&mut self) {
+    /// Frees the slots, and with them the memory, of contexts whose processes have died.
+    pub(crate) fn reap_dead_contexts(&mut self) {
         let state = &mut *self.state;
-        state.last_burial = self.now;
+        state.last_reaped_at = self.now;
         for (slot, context) in state.contexts[..state.slots_used].iter_mut().enumerate() {
-            if context.owner != 0 && self.machine.shared.owner(slot).is_none() {
+            if context.owner != 0 && self.file.owner(slot).is_none() {
                 context.owner = 0;
             }
         }
     }
 
-    fn claimed(&self, card: usize) -> u64 {
+    /// Makes the caller wait, once the session ends, until all NVML calls for samples have finished.
+    pub(crate) fn wait_for_driver_lock(&mut self) {
+        if self.state.driver_locked_until > self.now {
+            self.delay.until = self.state.driver_locked_until;
+        }
+    }
+
+    fn used_memory(&self, card: usize) -> u64 {
         self.contexts_on(card).map(|(_, context)| context.memory).sum()
     }
 }

@@ -1,90 +1,96 @@
-//! The hardware and the driver habits of one simulated machine.
+//! The settings of a machine: the sizes and timings of its cards, and the behaviour of its driver.
+//!
+//! `aliquot simulator create` builds them from its flags, and `Machine` stores them in `settings.json` under
+//! the names of these fields. `docs/simulator.md` gives each setting's flag.
 
 use serde::{Deserialize, Serialize};
 
-use crate::card::{MAX_CARDS, Timing};
-use crate::{CardIdentity, Nanos};
+use crate::clock::Nanos;
+use crate::error::Error;
+use crate::identity::CardIdentity;
+use crate::scheduler::{MAX_CARDS, Timing};
 
-/// Which PIDs NVML reports.
+/// Chooses which PIDs NVML reports to a caller in a container. Real drivers differ by release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Pids {
-    /// As drivers do from 570: the caller's own numbers. Another container's processes are left out of
-    /// lists, and keep the host's numbers in samples.
+    /// NVML reports PIDs in the caller's namespace, as drivers do from release 570. Lists leave out other
+    /// containers' processes, and samples give their host PIDs.
     Translated,
-    /// As drivers do from 535.113 to 565: lists are translated, and every sample has the host's number.
+    /// Lists are translated, but every sample has a host PID, as with drivers from 535.113 to 565.
     Mixed,
-    /// As older drivers do in a container: every process, under numbers that mean nothing there.
+    /// NVML reports every process by its host PID, as drivers do before 535.113.
     Host,
 }
 
-/// A machine's settings, fixed when it is created.
+/// Holds a machine's settings, which are fixed when it is created.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// The size of each card.
     pub cards_mib: Vec<u64>,
-    /// What the driver keeps of each card. NVML counts it in the total, and CUDA does not.
+    /// The memory that the driver reserves on each card. NVML counts it in the total, and CUDA does not.
     pub reserved_mib: u64,
-    /// What each context takes.
+    /// The memory that each context takes.
     pub context_mib: u64,
-    /// How long a context takes to create.
+    /// The time that it takes to create a context.
     pub context_ms: u64,
     /// Whether NVML's figure for a process leaves its managed memory out, as on real cards.
     pub managed_unlisted: bool,
-    /// Whether NVML's figure for a process includes what it has imported from others.
+    /// Whether NVML's figure for a process includes memory that it has imported from other processes.
     pub imports_listed: bool,
     /// The unit in which a card hands out memory.
     pub page_mib: u64,
-    /// Multiprocessors on each card.
+    /// The number of multiprocessors on each card.
     pub multiprocessors: u32,
-    /// How long a context runs before the next one with work has its turn.
+    /// The time for which a context runs before the card switches to the next one with work.
     pub time_slice_us: u64,
-    /// How long the card takes to go from one context to another.
+    /// The time that a switch between two contexts takes.
     pub switch_us: u64,
     /// The card time that each kernel takes beyond its own length.
     pub kernel_gap_ns: Nanos,
-    /// How long a launch takes to reach the card when its context has nothing queued.
+    /// The time that a launch takes to reach the card when its context has nothing queued.
     pub launch_latency_ns: Nanos,
     /// The card time that a timed event takes.
     pub event_ns: Nanos,
-    /// Whether a timed event on an idle stream is stamped at once, without its context having the card.
+    /// Whether a timed event on an idle stream gets its timestamp at once, without waiting for a time slice.
     pub immediate_events: bool,
-    /// Whether launches and event calls take the host's time.
+    /// Whether launches and event calls keep the calling thread busy, as they do with a real driver.
     pub host_costs: bool,
-    /// How many launches a context can have queued before the next one blocks.
+    /// The number of launches that a context can have queued before the next one blocks.
     pub queue_depth: usize,
-    /// How long NVML takes to give samples. Allocations and frees wait meanwhile.
+    /// The time that an NVML call for samples takes. Allocations and frees wait meanwhile.
     pub sample_call_us: u64,
-    /// How long NVML takes to list processes.
+    /// The time that an NVML call for a list of processes takes.
     pub list_call_us: u64,
     /// The period of NVML's utilisation samples.
     pub sample_period_ms: u64,
-    /// How long after its period a sample can be seen.
+    /// The delay between the end of a period and the moment when its sample becomes visible.
     pub sample_lag_ms: u64,
-    /// Whether NVML has samples for each process.
+    /// Whether NVML offers utilisation samples for single processes.
     pub process_samples: bool,
-    /// Whether each process has a sample of its own time. Otherwise a period names one, for the whole card.
+    /// Whether each process's sample has its own busy time. Otherwise, as on a real card, each period gives
+    /// the whole card's busy time to the process that ran last.
     pub true_samples: bool,
     /// Whether a process's sample is its average since the caller's timestamp, and not its latest period.
     pub averaged_samples: bool,
-    /// Which PIDs NVML reports.
+    /// The kind of PIDs that NVML reports.
     pub pids: Pids,
     /// Whether `cuGetProcAddress` answers for `cuMemAlloc` with an address that is not its export's.
     pub indirect_look_ups: bool,
-    /// Functions that answer "not supported", and that `cuGetProcAddress` does not know.
+    /// The exported functions that answer "not supported", and that `cuGetProcAddress` does not find.
     pub unsupported: Vec<String>,
-    // The rest are written only when set, so that older libraries can open a machine that has none of them.
-    /// The model of each card, or one for all.
+    // The fields below are written only when set, because older libraries refuse fields that they do not know.
+    /// The model of each card, or a single model for all cards.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub models: Vec<String>,
-    /// Whether a card can use the host's pageable memory, which then moves to it.
+    /// Whether Heterogeneous Memory Management (HMM) lets the host's pageable memory migrate to a card.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hmm: bool,
-    /// Whether each card is one MIG instance, whose parent a process has no right to ask about.
+    /// Whether each card has one MIG instance. NVML then refuses questions about the whole card's memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mig: bool,
-    /// Whether NVML lists processes as the clients of an MPS server.
+    /// Whether NVML lists processes as the clients of a Multi-Process Service (MPS) server.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub mps: bool,
 }
@@ -100,7 +106,7 @@ impl Default for Settings {
             imports_listed: false,
             page_mib: 2,
             multiprocessors: 108,
-            // All that concerns time is as measured on an H200 with driver 580.
+            // The timings and the behaviour of samples were measured on an H200 with driver 580.
             time_slice_us: 2090,
             switch_us: 150,
             kernel_gap_ns: 1500,
@@ -128,12 +134,12 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Whether the function with this exported name works.
+    /// Returns whether the function with this exported name works.
     pub fn supports(&self, function: &str) -> bool {
         !self.unsupported.iter().any(|name| name == function)
     }
 
-    /// The name of a card, which always says that it is simulated.
+    /// Returns the name of a card, which always says that it is simulated.
     pub fn model(&self, card: usize) -> String {
         let Some(model) = self.models.get(card).or(self.models.first()) else {
             return CardIdentity::MODEL.into();
@@ -141,53 +147,64 @@ impl Settings {
         format!("{}{}", CardIdentity::MODEL_PREFIX, model.trim_start_matches(CardIdentity::MODEL_PREFIX))
     }
 
-    /// The size of a page in bytes.
+    /// Returns the bytes of a card that processes can use, which leaves out what the driver reserves.
+    pub fn usable_bytes(&self, card: usize) -> u64 {
+        (self.cards_mib[card] - self.reserved_mib) << 20
+    }
+
+    /// Returns the size of a page in bytes.
     pub fn page(&self) -> u64 {
         self.page_mib << 20
     }
 
-    /// Whether NVML answers a call for the processes' samples.
+    /// Returns whether NVML answers a call for per-process samples.
     pub fn has_samples(&self) -> bool {
         self.process_samples && !self.mig
     }
 
     pub(crate) fn timing(&self) -> Timing {
-        let (slice, switch) = (self.time_slice_us * 1000, self.switch_us * 1000);
-        Timing { slice, switch, sample_period: self.sample_period() }
+        Timing {
+            slice: self.time_slice_us * 1000,
+            switch: self.switch_us * 1000,
+            sample_period: self.sample_period(),
+        }
     }
 
     pub(crate) fn sample_period(&self) -> Nanos {
         self.sample_period_ms * 1_000_000
     }
 
-    /// Whether a machine with these settings was made with the flags that now give `asked`. Release 0.1
-    /// had other defaults, and a node keeps its machine through an upgrade.
+    /// Returns whether an existing machine with these settings was created with the flags that give `asked`.
+    ///
+    /// A node keeps its machine through an upgrade, so a machine also matches if it differs only by having
+    /// the defaults of release 0.1.
     pub fn were_made_as(&self, asked: &Self) -> bool {
-        let mut released = Self { time_slice_us: 2000, sample_lag_ms: 50, ..asked.clone() };
+        let mut as_in_0_1 = Self { time_slice_us: 2000, sample_lag_ms: 50, ..asked.clone() };
         let default = Self::default();
         if asked.sample_period_ms == default.sample_period_ms && self.sample_period_ms == 167 {
-            released.sample_period_ms = 167;
+            as_in_0_1.sample_period_ms = 167;
         }
-        released.averaged_samples &= self.averaged_samples;
-        let asks_only_for_released_flags =
+        as_in_0_1.averaged_samples &= self.averaged_samples;
+        let sets_no_newer_flag =
             (asked.time_slice_us, asked.sample_lag_ms) == (default.time_slice_us, default.sample_lag_ms);
-        self == asked || (asks_only_for_released_flags && *self == released)
+        self == asked || (sets_no_newer_flag && *self == as_in_0_1)
     }
 
-    /// The text of `settings.json`. It leaves defaults out, since older libraries refuse unknown fields.
+    /// Returns the text of `settings.json`. It leaves defaults out, because older libraries refuse unknown fields.
     pub(crate) fn to_json(&self) -> serde_json::Result<String> {
-        let (mut fields, default) = (serde_json::to_value(self)?, serde_json::to_value(Self::default())?);
+        let mut fields = serde_json::to_value(self)?;
+        let default = serde_json::to_value(Self::default())?;
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|name, value| default.get(name) != Some(value));
         }
         serde_json::to_string_pretty(&fields)
     }
 
-    /// The first rule that the settings break.
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    /// Fails with the first rule that the settings break.
+    pub(crate) fn validate(&self) -> Result<(), Error> {
         let fits = |&mib: &u64| mib > self.reserved_mib && mib <= 16 << 20;
         let is_name = |model: &String| (1..=50).contains(&model.len()) && !model.contains(char::is_control);
-        [
+        let rules = [
             ((1..=MAX_CARDS).contains(&self.cards_mib.len()), "a machine has 1 to 16 cards"),
             (
                 self.cards_mib.iter().all(fits),
@@ -215,8 +232,10 @@ impl Settings {
             (self.sample_call_us.max(self.list_call_us) <= 1_000_000, "a call to NVML lasts at most 1 s"),
             ((10..=10_000).contains(&self.sample_period_ms), "a sample period lasts from 10 ms to 10 s"),
             (self.sample_lag_ms / 5 < self.sample_period_ms, "a sample lags by less than five periods"),
-        ]
-        .into_iter()
-        .find_map(|(holds, rule)| (!holds).then_some(rule))
+        ];
+        match rules.into_iter().find(|(holds, _)| !holds) {
+            Some((_, rule)) => Err(Error::Settings(rule)),
+            None => Ok(()),
+        }
     }
 }

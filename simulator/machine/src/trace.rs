@@ -1,14 +1,18 @@
-//! Recordings of the calls that real models make to a card. `simulator/traces/README.md` has the format.
+//! Parses traces, which are recordings of the calls that real models made to a card.
+//!
+//! `aliquot load` replays them through a driver, and the limiter's tests replay them in simulated time.
+//! `simulator/traces/README.md` describes the format and the built-in traces.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
-use crate::Nanos;
+use crate::clock::Nanos;
 
-/// The traces that [`Trace::built_in`] knows.
+/// [`Trace::built_in`] accepts these names.
 pub const NAMES: [&str; 5] = ["gpt_train", "bert_varied", "llm_eager", "llm_graph", "matmul"];
-/// The size of the largest trace, which is room for about two million calls.
+/// A trace may be this large, which is enough for about two million calls.
 pub const MAX_BYTES: usize = 64 << 20;
 
+/// These are the built-in traces, in the order of [`NAMES`].
 const TEXTS: [&str; 5] = [
     include_str!("../../traces/gpt_train.csv"),
     include_str!("../../traces/bert_varied.csv"),
@@ -17,69 +21,70 @@ const TEXTS: [&str; 5] = [
     include_str!("../../traces/matmul.csv"),
 ];
 const COLUMNS: [&str; 6] = ["call", "host_us", "kernel", "blocks", "threads", "card_us"];
-/// A minute, so that the sum of all the times in the largest trace fits in [`Nanos`].
+/// A time in a trace is at most a minute, so that the sum of all the times in the largest trace fits in [`Nanos`].
 const MAX_MICROSECONDS: f64 = 60e6;
-/// CUDA's limits on one dimension of a grid, and on a block.
+/// CUDA allows this many blocks in one dimension of a grid.
 const MAX_BLOCKS: u32 = i32::MAX as u32;
+/// CUDA allows this many threads in a block.
 const MAX_THREADS: u32 = 1024;
 
-/// One thread's calls on one stream, in order.
+/// Holds the calls that one thread made on one stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
-    /// At least one of them gives the card work.
+    /// The calls in order. At least one of them gives the card work.
     pub calls: Vec<Call>,
 }
 
-/// One call to the driver.
+/// Describes one call to the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
-    /// The host's time since the call before began, or since it returned if that one blocks.
+    /// The host's time since the previous call began, or since it returned if it was a blocking call.
     pub host: Nanos,
-    /// How long the card works on it.
+    /// The time for which the call keeps the card busy.
     pub card: Nanos,
-    /// What it asks for.
+    /// The kind of call.
     pub action: Action,
 }
 
-/// What a call asks of the card.
+/// Says what a call asks the card to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// The launch of a kernel.
+    /// Launches a kernel.
     Kernel {
         /// The kernel's number, which is the same for each launch of the same code.
         function: u32,
-        /// The size of its grid.
+        /// The number of blocks in the grid.
         blocks: u32,
-        /// The size of each block.
+        /// The number of threads in each block.
         threads: u32,
     },
-    /// The launch of a graph.
+    /// Launches a graph.
     Graph,
-    /// A copy that the host does not wait for.
+    /// Queues a copy, without waiting for it.
     Copy,
-    /// A memset.
+    /// Queues a memset.
     Fill,
-    /// A copy to the host, which blocks until the card is done.
+    /// Copies to the host, and blocks until the card is done.
     Read,
-    /// A wait until the card is done.
+    /// Blocks until the card is done.
     Wait,
 }
 
-/// Why a text is not a trace.
+/// Says why a text is not a valid trace.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// It is longer than [`MAX_BYTES`].
+    /// The text is longer than [`MAX_BYTES`].
     #[error("it is larger than {} MiB, which is the limit for a trace", MAX_BYTES >> 20)]
     TooLarge,
-    /// It has no rows, or only waits.
+    /// The text has no rows, or only waits.
     #[error("it has no call that gives the card work")]
     NoWork,
     /// A line breaks the format.
     #[error("line {line}: {cause}")]
     Line {
-        /// The line's number, from 1.
+        /// The line's number, counted from 1.
         line: usize,
-        /// What is wrong with it.
+        /// A description of what is wrong with the line.
         cause: String,
     },
 }
@@ -98,27 +103,28 @@ impl Trace {
             .into_records()
             .map(|row| row.expect("a string has no I/O errors or bad UTF-8, and rows may have any length"))
             .filter(|row| !row.as_slice().is_empty());
-        let blame = |row: &StringRecord, cause| Error::Line { line: line_of(row, text), cause };
+        let error_at = |row: &StringRecord, cause| Error::Line { line: line_of(row, text), cause };
 
         let header = rows.next().ok_or(Error::NoWork)?;
         if !header.iter().eq(COLUMNS) {
-            return Err(blame(&header, format!("the header must be {}", COLUMNS.join(","))));
+            return Err(error_at(&header, format!("the header must be {}", COLUMNS.join(","))));
         }
-        let calls: Vec<_> =
-            rows.map(|row| call(&row).map_err(|cause| blame(&row, cause))).collect::<Result<_, _>>()?;
+        let calls: Vec<_> = rows
+            .map(|row| parse_call(&row).map_err(|cause| error_at(&row, cause)))
+            .collect::<Result<_, _>>()?;
         if calls.iter().all(|call| call.action == Action::Wait) {
             return Err(Error::NoWork);
         }
         Ok(Self { calls })
     }
 
-    /// The trace with one of the [`NAMES`].
+    /// Returns the built-in trace with this name, or `None` if the name is not in [`NAMES`].
     pub fn built_in(name: &str) -> Option<Self> {
         let text = TEXTS[NAMES.iter().position(|&known| known == name)?];
         Some(Self::parse(text).expect("a test parses every built-in trace"))
     }
 
-    /// The calls of each step. A step ends with the waits that follow its work, or with the trace.
+    /// Splits the trace into the model's steps. A step ends with the waits that follow its work, or with the trace.
     pub fn steps(&self) -> impl Iterator<Item = &[Call]> {
         let mut has_work = false;
         self.calls.chunk_by(move |call, next| {
@@ -128,46 +134,50 @@ impl Trace {
     }
 }
 
-/// The reader's own position is where it began to look for the row, which is before any empty lines.
+/// Returns the number of the line on which `row` starts.
 fn line_of(row: &StringRecord, text: &str) -> usize {
+    // The CSV reader records where it began to look for the row, which is before any empty lines.
     let from = row.position().map_or(0, |position| position.byte() as usize);
     let start = text.len() - text[from..].trim_start_matches(['\r', '\n']).len();
     1 + text[..start].matches('\n').count()
 }
 
-fn call(row: &StringRecord) -> Result<Call, String> {
+fn parse_call(row: &StringRecord) -> Result<Call, String> {
     if row.len() != COLUMNS.len() {
         return Err(format!("a row has {} fields, and this has {}", COLUMNS.len(), row.len()));
     }
     let action = match &row[0] {
         "kernel" => Action::Kernel {
-            function: count(row, 2, 0, u32::MAX)?,
-            blocks: count(row, 3, 1, MAX_BLOCKS)?,
-            threads: count(row, 4, 1, MAX_THREADS)?,
+            function: parse_count(row, 2, 0, u32::MAX)?,
+            blocks: parse_count(row, 3, 1, MAX_BLOCKS)?,
+            threads: parse_count(row, 4, 1, MAX_THREADS)?,
         },
         "graph" => Action::Graph,
         "copy" => Action::Copy,
         "fill" => Action::Fill,
         "read" => Action::Read,
         "wait" => Action::Wait,
-        _ => return Err(wrong(row, 0, "kernel, graph, copy, fill, read or wait")),
+        _ => return Err(bad_field(row, 0, "kernel, graph, copy, fill, read or wait")),
     };
-    Ok(Call { host: time(row, 1)?, card: time(row, 5)?, action })
+    Ok(Call { host: parse_time(row, 1)?, card: parse_time(row, 5)?, action })
 }
 
-fn count(row: &StringRecord, column: usize, least: u32, most: u32) -> Result<u32, String> {
+/// Parses a column that holds a whole number from `least` to `most`.
+fn parse_count(row: &StringRecord, column: usize, least: u32, most: u32) -> Result<u32, String> {
     let number = row[column].parse().ok().filter(|number| (least..=most).contains(number));
-    number.ok_or_else(|| wrong(row, column, &format!("a whole number from {least} to {most}")))
+    number.ok_or_else(|| bad_field(row, column, &format!("a whole number from {least} to {most}")))
 }
 
-fn time(row: &StringRecord, column: usize) -> Result<Nanos, String> {
+/// Parses a column that holds microseconds.
+fn parse_time(row: &StringRecord, column: usize) -> Result<Nanos, String> {
     match row[column].parse::<f64>() {
         Ok(microseconds @ 0.0..=MAX_MICROSECONDS) => Ok((microseconds * 1000.0).round() as Nanos),
-        _ => Err(wrong(row, column, &format!("a number of microseconds from 0 to {MAX_MICROSECONDS}"))),
+        _ => Err(bad_field(row, column, &format!("a number of microseconds from 0 to {MAX_MICROSECONDS}"))),
     }
 }
 
-fn wrong(row: &StringRecord, column: usize, expected: &str) -> String {
+/// Returns the message for a column that does not hold what was `expected`.
+fn bad_field(row: &StringRecord, column: usize, expected: &str) -> String {
     let found: String = row[column].chars().take(40).collect();
     format!("{} is {found:?}, and must be {expected}", COLUMNS[column])
 }

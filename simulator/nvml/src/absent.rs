@@ -1,8 +1,9 @@
-//! Sensors and features that a simulated card lacks.
+//! Functions for the sensors and features that a simulated card lacks.
 //!
-//! Tools print "N/A" for a function that answers "not supported", but an error for one that is missing.
+//! They are exported because tools print "N/A" for a function that answers "not supported",
+//! but an error for one that is missing.
 
-use crate::export::Error;
+use crate::error::Error;
 
 exports! {
     fn nvmlDeviceGetAccountingBufferSize | nvmlDeviceGetAccountingMode

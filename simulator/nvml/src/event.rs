@@ -1,4 +1,4 @@
-//! Event sets, through which Xids arrive.
+//! Event sets, through which a program hears of Xid errors. A waiting thread polls the machine's log of Xids.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,21 +8,23 @@ use std::time::{Duration, Instant};
 use aliquot_simulator::Xid;
 use aliquot_simulator::abi::Out;
 
-use crate::device::Device;
-use crate::export::{Error, Result, machine};
+use crate::error::{Error, Result};
+use crate::export::machine;
+use crate::handle::{Device, NO_MIG_INSTANCE};
 
+/// This is the event type of an Xid.
 const XID: u64 = 8;
-/// The two kinds of ECC error can be listened for, and never come.
+/// A program may also register for the two kinds of ECC error, but they never occur.
 const SUPPORTED: u64 = 1 | 2 | XID;
-const NO_MIG_INSTANCE: u32 = u32::MAX;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// For each card that a set listens to, the place in the machine's Xids from which it has yet to hear.
+/// Maps each card that a set has registered to the index, in the log, of the first Xid that is not yet delivered.
 type Set = BTreeMap<usize, usize>;
 
 static SETS: Mutex<BTreeMap<usize, Set>> = Mutex::new(BTreeMap::new());
 static NEXT_HANDLE: AtomicUsize = AtomicUsize::new(1);
 
+/// Mirrors the fields that the first version of `nvmlEventSetWait` writes.
 #[repr(C)]
 struct EventV1 {
     device: Device,
@@ -30,7 +32,7 @@ struct EventV1 {
     code: u64,
 }
 
-/// `nvmlEventData_t`.
+/// Mirrors `nvmlEventData_t`.
 #[repr(C)]
 struct Event {
     start: EventV1,
@@ -41,13 +43,15 @@ fn sets() -> MutexGuard<'static, BTreeMap<usize, Set>> {
     SETS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Returns the oldest Xid that a set has yet to deliver, and marks it as delivered.
 fn take_next(set: &mut Set, xids: &[Xid]) -> Option<Xid> {
-    let is_due = |(place, xid): &(usize, &Xid)| set.get(&xid.card).is_some_and(|from| place >= from);
-    let (place, &xid) = xids.iter().enumerate().find(is_due)?;
-    set.insert(xid.card, place + 1);
+    let is_due = |(index, xid): &(usize, &Xid)| set.get(&xid.card).is_some_and(|from| index >= from);
+    let (index, &xid) = xids.iter().enumerate().find(is_due)?;
+    set.insert(xid.card, index + 1);
     Some(xid)
 }
 
+/// Blocks until a set has an Xid to deliver, or the timeout passes.
 fn wait(set: usize, timeout_ms: u32) -> Result<EventV1> {
     let deadline = Instant::now() + Duration::from_millis(timeout_ms.into());
     loop {
@@ -76,17 +80,17 @@ exports! {
         sets().remove(&set).map(drop).ok_or(Error::InvalidArgument)
     }
 
-    fn nvmlDeviceGetSupportedEventTypes (device: Device, kinds: Out<u64>) { device.answer(kinds, SUPPORTED) }
+    fn nvmlDeviceGetSupportedEventTypes (device: Device, kinds: Out<u64>) { device.reply(kinds, SUPPORTED) }
 
     fn nvmlDeviceRegisterEvents (device: Device, kinds: u64, set: usize) {
-        let (card, heard) = (device.card()?, machine()?.xids().len());
+        let (card, logged) = (device.card()?, machine()?.xids().len());
         if kinds & !SUPPORTED != 0 {
             return Err(Error::NotSupported);
         }
         let mut sets = sets();
         let set = sets.get_mut(&set).ok_or(Error::InvalidArgument)?;
         if kinds & XID != 0 {
-            set.entry(card).or_insert(heard);
+            set.entry(card).or_insert(logged);
         }
         Ok(())
     }

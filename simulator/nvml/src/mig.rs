@@ -1,10 +1,11 @@
-//! MIG mode, and the one instance that a card has on a machine with `mig` set.
+//! Questions about Multi-Instance GPU (MIG) mode. With the `mig` setting, each card has exactly one instance.
 
 use aliquot_simulator::Condition;
 use aliquot_simulator::abi::Out;
 
-use crate::device::Device;
-use crate::export::{Error, machine};
+use crate::error::Error;
+use crate::export::machine;
+use crate::handle::Device;
 
 exports! {
     fn nvmlDeviceGetMigMode (device: Device, current: Out<u32>, pending: Out<u32>) {
@@ -14,10 +15,12 @@ exports! {
         Ok(pending.set(is_enabled.into())?)
     }
 
-    fn nvmlDeviceIsMigDeviceHandle (device: Device, answer: Out<u32>) { device.answer(answer, device.is_instance().into()) }
+    fn nvmlDeviceIsMigDeviceHandle (device: Device, is_instance: Out<u32>) {
+        device.reply(is_instance, device.is_instance().into())
+    }
 
     fn nvmlDeviceGetMaxMigDeviceCount (device: Device, count: Out<u32>) {
-        device.answer(count, machine()?.settings().mig.into())
+        device.reply(count, machine()?.settings().mig.into())
     }
 
     fn nvmlDeviceGetMigDeviceHandleByIndex (device: Device, index: u32, instance: Out<Device>) {

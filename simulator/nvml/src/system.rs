@@ -1,27 +1,21 @@
-//! Questions about the driver and the host.
+//! Questions that concern no card: the driver's versions, process names, and the texts of error codes.
 
 use std::ffi::c_char;
 
 use aliquot_simulator::abi::Out;
 use aliquot_simulator::{CUDA_VERSION, DRIVER_VERSION};
 
-use crate::export::{Error, Result, machine};
+use crate::error::Error;
+use crate::export::machine;
+use crate::reply::write_text;
 
-/// Unlike CUDA, NVML refuses a buffer that is too short.
-pub fn answer_text(buffer: Out<c_char>, capacity: u32, text: &str) -> Result {
-    machine()?;
-    if text.len() >= capacity as usize {
-        return Err(Error::InsufficientSize);
-    }
-    Ok(buffer.set_text(text, capacity as usize)?)
-}
-
-/// The first word of a command line, if the PID means anything in the caller's namespace.
+/// Returns the first word of a process's command line, or `None` if the caller's namespace has no such PID.
 pub fn process_name(pid: u32) -> Option<String> {
     let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     command_line.split(|&byte| byte == 0).next().map(|name| String::from_utf8_lossy(name).into_owned())
 }
 
+// This function returns a string and not an error code, so `exports!` cannot declare it.
 #[unsafe(no_mangle)]
 extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
     let text = match code {
@@ -43,10 +37,12 @@ extern "C" fn nvmlErrorString(code: u32) -> *const c_char {
 }
 
 exports! {
-    fn nvmlSystemGetDriverVersion (version: Out<c_char>, capacity: u32) { answer_text(version, capacity, DRIVER_VERSION) }
+    fn nvmlSystemGetDriverVersion (version: Out<c_char>, capacity: u32) {
+        write_text(version, capacity, DRIVER_VERSION)
+    }
 
     fn nvmlSystemGetNVMLVersion (version: Out<c_char>, capacity: u32) {
-        answer_text(version, capacity, &format!("{}.{DRIVER_VERSION}", CUDA_VERSION / 1000))
+        write_text(version, capacity, &format!("{}.{DRIVER_VERSION}", CUDA_VERSION / 1000))
     }
 
     fn nvmlSystemGetCudaDriverVersion | nvmlSystemGetCudaDriverVersion_v2 (version: Out<i32>) {

@@ -1,0 +1,69 @@
+//! The `CUresult` codes that the simulator returns, with their names and descriptions.
+
+use std::ffi::CStr;
+
+use aliquot_simulator::OutOfMemory;
+use aliquot_simulator::abi::Null;
+
+/// Every export's body returns this. `Ok` becomes `CUDA_SUCCESS`.
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// Defines [`Error`] and [`DESCRIPTIONS`] from one list.
+macro_rules! errors {
+    ($($variant:ident = $code:literal, $name:literal, $text:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Error { $($variant = $code),* }
+
+        /// Gives each code's name and description. The first three are not errors that the simulator returns.
+        pub const DESCRIPTIONS: &[(u32, [&CStr; 2])] = &[
+            (0, [c"CUDA_SUCCESS", c"no error"]),
+            (800, [c"CUDA_ERROR_NOT_PERMITTED", c"operation not permitted"]),
+            (999, [c"CUDA_ERROR_UNKNOWN", c"unknown error"]),
+            $(($code, [$name, $text])),*
+        ];
+    };
+}
+
+errors! {
+    InvalidValue = 1, c"CUDA_ERROR_INVALID_VALUE", c"invalid argument";
+    OutOfMemory = 2, c"CUDA_ERROR_OUT_OF_MEMORY", c"out of memory";
+    NotInitialized = 3, c"CUDA_ERROR_NOT_INITIALIZED", c"initialization error";
+    NoDevice = 100, c"CUDA_ERROR_NO_DEVICE", c"no CUDA-capable device is detected";
+    InvalidDevice = 101, c"CUDA_ERROR_INVALID_DEVICE", c"invalid device ordinal";
+    InvalidImage = 200, c"CUDA_ERROR_INVALID_IMAGE", c"the image is neither PTX nor a binary";
+    InvalidContext = 201, c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context";
+    UnsupportedLimit = 215, c"CUDA_ERROR_UNSUPPORTED_LIMIT", c"limit is not supported";
+    FileNotFound = 301, c"CUDA_ERROR_FILE_NOT_FOUND", c"file not found";
+    InvalidHandle = 400, c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle";
+    IllegalState = 401, c"CUDA_ERROR_ILLEGAL_STATE", c"not possible in the present state";
+    NotFound = 500, c"CUDA_ERROR_NOT_FOUND", c"named symbol not found";
+    NotReady = 600, c"CUDA_ERROR_NOT_READY", c"device not ready";
+    ContextIsDestroyed = 709, c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"context is destroyed";
+    NotSupported = 801, c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported";
+    CaptureUnsupported = 900, c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"not permitted during capture";
+    CaptureInvalidated = 901, c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"an earlier error invalidated the capture";
+    CaptureMerge = 902, c"CUDA_ERROR_STREAM_CAPTURE_MERGE", c"two captures would merge";
+    CaptureUnmatched = 903, c"CUDA_ERROR_STREAM_CAPTURE_UNMATCHED", c"the capture began on another stream";
+    CaptureUnjoined = 904, c"CUDA_ERROR_STREAM_CAPTURE_UNJOINED", c"the capture has unjoined work";
+    CaptureIsolation = 905, c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION", c"a capture would depend on other work";
+    CaptureImplicit = 906, c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", c"the legacy stream would depend on a capture";
+    CapturedEvent = 907, c"CUDA_ERROR_CAPTURED_EVENT", c"the event was last recorded in a capture";
+    CaptureWrongThread = 908, c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"the capture began on another thread";
+}
+
+impl From<Null> for Error {
+    fn from(_: Null) -> Self {
+        Self::InvalidValue
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+/// Fails with `otherwise` unless `condition` holds.
+pub fn require(condition: bool, otherwise: Error) -> Result {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
