@@ -4,5 +4,5 @@ description: Lets containers share NVIDIA cards, each held to its share of memor
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# Webhooks' match conditions came with 1.28.
+# The webhook configurations use match conditions, which need Kubernetes 1.28.
 kubeVersion: ">=1.28.0-0"

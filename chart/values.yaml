@@ -1,124 +1,178 @@
-# attach: NVIDIA's device plugin hands out the cards (Kubernetes 1.28 and later).
-# dra: aliquot does, and never promises a card more than it has (1.34 and later, with DRAConsumableCapacity).
+# These are the chart's values, with their defaults. docs/kubernetes.md says which of them need thought.
+
+# Chooses who hands out the cards to pods.
+#   attach: NVIDIA's device plugin does, and aliquot only adds the limits. This needs Kubernetes 1.28.
+#   dra: aliquot does, through Dynamic Resource Allocation (DRA), and makes sure that the shares on a card fit.
+#        This needs Kubernetes 1.34, and before 1.36 also the feature gate DRAConsumableCapacity.
 mode: attach
 
 image:
-  # What docker/build made, where the nodes can pull it.
+  # The nodes pull aliquot's image from this repository. Build the image with docker/build, and push it there.
   repository: aliquot
-  # The chart's appVersion if empty. It may end in @sha256:DIGEST.
+  # Sets the image's tag, which may end in @sha256:DIGEST. If it is empty, the chart's appVersion is used.
   tag: ""
+  # Sets the pull policy of the webhook and the agent.
   pullPolicy: IfNotPresent
-# For the webhook and the agent. In attach mode, users' pods pull the image with their own secrets.
+# The webhook and the agent pull the image with these secrets, such as [{name: registry-login}].
+# In attach mode, users' pods also pull the image, and need secrets of their own for that.
 imagePullSecrets: []
 
-# The resource through which pods ask for cards. Attach mode adds it, and dra mode replaces it.
+# Names the resource through which pods ask for cards. Attach mode adds it to a container that has a share,
+# and dra mode replaces it with a ResourceClaim.
 cardResource: nvidia.com/gpu
-# Set on pods with a share that have none, if NVIDIA's runtime is not the nodes' default.
+# A pod with a share gets this RuntimeClass unless it names one. Set it if NVIDIA's container runtime is not
+# the nodes' default.
 runtimeClass: ""
-# Set on pods with a share that name no scheduler, for a profile that packs nodes.
+# A pod with a share gets this scheduler unless it names one. examples/scheduler-profile.yaml has a profile
+# that fills one node before the next.
 schedulerName: ""
-# Where shares go in dra mode, unless a pod says otherwise: pack, spread or any.
+# In dra mode, chooses which of a node's cards a pod gets, unless the pod's annotations say otherwise.
+# The choices are pack (prefer the fullest card that has room), spread (prefer the emptiest) and any.
 placement: pack
-# Write each share into its container's resources, for quotas and autoscalers.
+# If true, the webhook also writes each share into its container's resources, where quotas and autoscalers count it.
 writeResources: true
-# Cards that no node has yet but an autoscaler can add, with their usable memory:
-# [{model: NVIDIA L4, memory: 22Gi}]
+# Lists cards that no node has yet but that an autoscaler can add, so that pods can already ask for a
+# percentage of them. Give each model's usable memory, such as [{model: NVIDIA L4, memory: 22Gi}].
 expectedCards: []
 
-# How many times over a card may be booked.
+# With a ratio above 1, the shares on a card may add up to more than the card has.
 oversubscription:
+  # A card's memory may be booked this many times over. Tenants can then run out of memory below their caps.
   memory: 1
+  # A card's time may be booked this many times over. Busy tenants can then get less than their cores.
   cores: 1
+# At most this many pods share one card.
 podsPerCard: 50
-# In dra mode, give a node's tenants a folder in common. Burst and priority need it.
+# In dra mode, the tenants on a node get a shared folder, the board, through which they coordinate their use of
+# each card. Burst and priority work only with it.
 board: true
 
-# Cards for a cluster that has none, such as kind's, on each node: [{model: A10, memory: 24Gi}]
+# Gives every node these simulated cards, for a cluster that has no GPU, such as kind.
+# An example is [{model: A10, memory: 24Gi}].
 simulatedCards: []
 
-# On the nodes.
+# These are folders on each node.
 paths:
+  # This is the kubelet's root folder.
   kubelet: /var/lib/kubelet
-  # /run/nvidia/driver under the GPU operator's driver container.
+  # The NVIDIA driver's files are under this root. With the GPU operator's driver container, use /run/nvidia/driver.
   driverRoot: /
-  # The runtime's two folders of CDI specs. aliquot writes to the first.
+  # The container runtime reads generated Container Device Interface (CDI) specs here, and the agent adds its own.
   cdi: /var/run/cdi
+  # The container runtime also reads CDI specs here. The agent only reads this folder.
   staticCdi: /etc/cdi
+  # The agent keeps what must survive a reboot here: aliquot's library, the policies and its checkpoints.
   state: /var/lib/aliquot
+  # The agent keeps the ledgers, the board and the node's status here.
   run: /run/aliquot
 
-# Read the resources and annotations of HAMi, Volcano and KAI.
 compatibility:
+  # If true, pods that were written for HAMi, Volcano or KAI get a share without being changed.
   enabled: false
-  # Pods with a share that name one of these get the default scheduler. Take out any that you keep.
+  # A pod with a share that names one of these schedulers gets the default scheduler instead.
+  # Remove from the list any scheduler that you still run.
   retiredSchedulers: [hami-scheduler, kai-scheduler, volcano]
+  # Change these values only if your installation of HAMi changed them.
   hami:
+    # This resource gives the number of cards.
     count: nvidia.com/gpu
+    # This resource gives the memory on each card.
     memory: nvidia.com/gpumem
+    # One unit of that resource is this many MiB.
     memoryFactor: 1
+    # This resource gives the memory as a percentage of the card.
     memoryPercentage: nvidia.com/gpumem-percentage
+    # This resource gives the percentage of the card's time.
     cores: nvidia.com/gpucores
+    # This resource gives the priority.
     priority: nvidia.com/priority
   volcano:
+    # One unit of Volcano's memory resource is this many MiB.
     memoryFactor: 1
 
-# In dra mode, evict pods of lower priority to make room on a card.
+# If true, in dra mode, the webhook evicts pods of lower priority to make room on a card for a pending pod.
 preemption: true
 
 watchdog:
-  # Evict a pod that stays over its memory, or uses a shared card without the library.
+  # If true, the agent evicts a pod that stays over its memory cap, or that uses a shared card without
+  # aliquot's library. Otherwise it only reports the pod, in an Event and a metric.
   evict: false
 
 monitoring:
-  # These two need the Prometheus operator.
   serviceMonitor:
+    # If true, the chart installs a ServiceMonitor for the agents' metrics. This needs the Prometheus operator.
     enabled: false
+    # The ServiceMonitor gets these labels, by which your Prometheus may select it.
     labels: {}
+    # Prometheus scrapes each agent this often.
     interval: 30s
   prometheusRule:
+    # If true, the chart installs the alerts in files/alerts.yaml. This needs the Prometheus operator.
     enabled: false
+    # The PrometheusRule gets these labels, by which your Prometheus may select it.
     labels: {}
-  # A ConfigMap for Grafana's sidecar.
   dashboard:
+    # If true, the chart installs a Grafana dashboard as a ConfigMap.
     enabled: true
+    # The ConfigMap gets these labels, by which Grafana's sidecar finds it.
     labels:
       grafana_dashboard: "1"
 
+# The webhook adds a share to each pod that asks for one.
 webhook:
+  # Sets the number of webhook pods. While none is ready, new pods that ask for a share are refused.
   replicas: 2
+  # The webhook serves HTTPS on this port.
   port: 8443
+  # The API server waits this long for the webhook's answer.
   timeoutSeconds: 10
+  # A replica keeps serving for this long after it is told to stop, while the Service stops sending it requests.
   drainSeconds: 5
-  # How long a template for claims is kept after its last pod was created.
+  # In dra mode, a ResourceClaimTemplate is kept for this long after the last pod that uses it was created.
   keepTemplates: 10m
+  # By default the webhook makes and rotates its own TLS certificate.
   certificate:
-    # Of the certificates that the webhook makes for itself.
+    # Each certificate that the webhook makes is valid for this long.
     lifetime: 365d
-    # Or a kubernetes.io/tls Secret of yours, for aliquot-webhook.NAMESPACE.svc.
+    # To supply a certificate yourself, name a kubernetes.io/tls Secret that is valid for
+    # aliquot-webhook.NAMESPACE.svc.
     secretName: ""
-    # Its authority in PEM, unless something injects that through the annotations below.
+    # Gives the authority of that Secret's certificate, in PEM. Leave it empty if a tool such as cert-manager
+    # injects the authority through configurationAnnotations.
     caBundle: ""
+  # The mutating and validating webhook configurations get these annotations.
   configurationAnnotations: {}
+  # Sets the PriorityClass of the webhook's pods.
   priorityClassName: ""
+  # The webhook runs only on nodes that have these labels.
   nodeSelector: {}
+  # The webhook's pods tolerate these taints.
   tolerations: []
+  # Sets the CPU and memory of each webhook pod.
   resources:
     requests: {cpu: 50m, memory: 48Mi}
     limits: {memory: 512Mi}
 
+# The agent runs on each GPU node, where it reports the cards and watches their tenants.
 agent:
+  # The agent serves its metrics and health checks on this port.
   port: 9835
-  # Its tenants can neither start nor end without it, so it must be the last to go.
+  # Sets the agent's PriorityClass. Keep it high: in dra mode, pods with a share can neither start nor finish
+  # terminating on a node whose agent has been evicted.
   priorityClassName: system-node-critical
-  # If empty, the agent runs on nodes that have one of the labels below.
+  # The agent runs only on nodes that have these labels. If this is empty, nodeLabels decides.
   nodeSelector: {}
+  # The agent runs on each node that has one of these labels, with any value but "false".
+  # With simulatedCards, the list is ignored and the agent runs on every node.
   nodeLabels:
     - aliquot.dev/agent
     - nvidia.com/gpu.present
     - feature.node.kubernetes.io/pci-10de.present
     - cloud.google.com/gke-accelerator
+  # The agent's pods tolerate these taints. By default that is all of them, because GPU nodes are often tainted.
   tolerations:
     - {operator: Exists}
+  # Sets the CPU and memory of each agent.
   resources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 256Mi}

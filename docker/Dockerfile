@@ -1,4 +1,4 @@
-# The aliquot image: the webhook, the agent, and the command that a pod's init container runs.
+# This image holds the webhook, the agent, and the aliquot command, which a pod's init container runs.
 # Build it with docker/build, which prepares the context.
 FROM scratch
 COPY root/ /

@@ -1,4 +1,5 @@
-# Adds workers when they are busy or throttled for over 70% of the time, on average.
+# KEDA scales this Deployment by aliquot's metrics. It adds a worker when the workers are, on average, busy or
+# throttled for more than 70% of the time.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: worker, namespace: team}
@@ -22,7 +23,7 @@ kind: ScaledObject
 metadata: {name: worker, namespace: team}
 spec:
   scaleTargetRef: {name: worker}
-  # With no pod there is no series, so this cannot wake a workload from zero.
+  # Keep at least one replica. With no pod there are no metrics, so KEDA could not scale up again.
   minReplicaCount: 1
   maxReplicaCount: 8
   triggers:
@@ -31,9 +32,10 @@ spec:
       metadata:
         serverAddress: http://prometheus-operated.monitoring:9090
         threshold: "0.7"
-        # A lost target is an error, and not an idle service.
+        # Treat missing metrics as an error, so that a failed scrape does not look like an idle service.
         ignoreNullValues: "false"
-        # A worker can wait for its share while its last kernel runs, so each is cut off at 1.
+        # A worker can be throttled while its last kernel still runs, so the two rates can add up to more than 1.
+        # The query caps each worker's sum at 1.
         query: >-
           sum(max by (pod) (clamp_max(
             rate(aliquot_container_busy_seconds_total{namespace="team", workload="Deployment/worker"}[2m])

@@ -1,10 +1,11 @@
-# For llm-d's modelservice chart. Install it once for each model, and the releases share cards.
+# These are values for llm-d's modelservice chart. Install that chart once for each model, and the models share cards.
 modelArtifacts:
   name: Qwen/Qwen2.5-7B-Instruct
   uri: hf://Qwen/Qwen2.5-7B-Instruct
   size: 20Gi
   labels: {llm-d.ai/model: chat}
-# The chart then asks for nvidia.com/gpu, which aliquot reads in both modes. Its own claims would get no share.
+# With dra set to false, llm-d asks for nvidia.com/gpu, which aliquot understands in both of its modes.
+# A ResourceClaim that llm-d made itself would get no share.
 accelerator: {type: nvidia, dra: false}
 decode:
   podAnnotations:

@@ -1,10 +1,10 @@
-# A team's namespace: a default share, a maximum for each container, and a quota over all its pods.
+# This namespace gives a team a default share, a maximum for each container, and a quota over all its pods.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: team
   labels:
-    # Also a container that asks only for nvidia.com/gpu gets a share.
+    # With this label, a container that asks only for nvidia.com/gpu also gets the default share.
     aliquot.dev/enforce: "true"
   annotations:
     aliquot.dev/default-memory: 4Gi

@@ -1,5 +1,6 @@
-# For kube-scheduler's --config. The second profile fills nodes in turn, and pods with a share get it through
-# the chart's value `schedulerName: aliquot-pack`. All other pods are placed as before.
+# Pass this file to kube-scheduler as --config. Its second profile fills one node before it starts on the next.
+# Set the chart's value `schedulerName: aliquot-pack` to use that profile for pods with a share.
+# All other pods are placed as before.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
@@ -7,7 +8,7 @@ profiles:
   - schedulerName: aliquot-pack
     plugins:
       score:
-        # These two would spread pods over nodes. A pod's required constraints still hold.
+        # These two plugins would spread pods over nodes. Only their scoring is off, so required constraints still hold.
         disabled: [{name: NodeResourcesBalancedAllocation}, {name: PodTopologySpread}]
     pluginConfig:
       - name: NodeResourcesFit

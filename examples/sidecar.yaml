@@ -1,4 +1,5 @@
-# A share for each container by name: an init container, a sidecar and the main one. `proxy` gets none.
+# This pod gives shares to its containers by name: to an init container, a sidecar and the main container.
+# The container `proxy` is not named, so it gets no share.
 apiVersion: v1
 kind: Pod
 metadata:

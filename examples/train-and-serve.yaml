@@ -1,5 +1,5 @@
-# Fine-tuning and inference in one pod. In dra mode both get the same card, each with a share of its own.
-# The server has first call on the card, and the trainer takes whatever time it leaves.
+# This pod fine-tunes a model and serves it. In dra mode both containers get the same card, each with its own share.
+# The server has high priority, and the trainer bursts into the time that the server leaves idle.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,4 +1,5 @@
-# Two pods that share a card. Put your image in, apply, and run: kubectl exec small -- nvidia-smi
+# These two pods share a card. Replace your-cuda-image with your image, apply the file, and then see a pod's share:
+#   kubectl exec small -- nvidia-smi
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,4 +1,5 @@
-# Two models on one card. Each sees its share as the card, and takes gpu-memory-utilization of that.
+# These Deployments serve two vLLM models from one card. Each vLLM sees its share as the whole card,
+# so --gpu-memory-utilization is a fraction of the share.
 apiVersion: v1
 kind: List
 items:
@@ -36,6 +37,6 @@ items:
           containers:
             - name: vllm
               image: vllm/vllm-openai:latest
-              # The context is a large part of so small a share.
+              # The fraction is lower here, because the CUDA context takes a large part of such a small share.
               command: [vllm, serve, Qwen/Qwen2.5-0.5B-Instruct, --gpu-memory-utilization=0.8]
               ports: [{containerPort: 8000}]

@@ -1,3 +1,4 @@
+# These are the Prometheus alerts that the chart installs with monitoring.prometheusRule.enabled.
 groups:
   - name: aliquot
     rules:
@@ -6,21 +7,21 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not held to a share ({{ $labels.kind }})."
-          description: Its neighbours on the card can run short. The pod's Events say what the driver has shown.
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is not being held to its share of a card ({{ $labels.kind }})."
+          description: Other pods on the card may run short of memory or time. The pod's Events say what the agent found.
       - alert: AliquotAllocationsRefused
         expr: increase(aliquot_container_refused_allocations_total[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} has been refused GPU memory."
-          description: It is at its memory share. Raise aliquot.dev/memory, or have it use less.
+          description: The container has reached its memory cap. Raise aliquot.dev/memory, or make it use less.
       - alert: AliquotThrottled
         expr: rate(aliquot_container_throttled_seconds_total[5m]) > 0.5
         for: 15m
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} waits for its share over half the time."
-          description: That is as it should be for a batch job. For a service, raise aliquot.dev/cores or add replicas.
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is throttled for more than half of the time."
+          description: This is normal for a batch job. For a service, raise aliquot.dev/cores or add replicas.
       - alert: AliquotCardNearlyFull
         expr: >-
           aliquot_card_memory_used_bytes > 0.95 * aliquot_card_memory_usable_bytes
@@ -29,13 +30,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Card {{ $labels.card }} on {{ $labels.node }} is overbooked and nearly full."
-          description: Its tenants can run out of memory below their shares.
+          description: The shares on the card add up to more than its memory, so a tenant can run out below its cap.
       - alert: AliquotCardFailed
         expr: aliquot_card_healthy == 0 and aliquot_card_mig_enabled == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Card {{ $labels.card }} on {{ $labels.node }} has failed, and is withdrawn."
+          summary: "Card {{ $labels.card }} on {{ $labels.node }} has failed, and is no longer offered to pods."
           description: The node's Events give the cause.
       - alert: AliquotAgentNotReady
         expr: aliquot_agent_ready == 0
@@ -43,4 +44,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent on {{ $labels.node }} is not ready."
-          description: Its log and its /readyz say why.
+          description: The agent's log and its /readyz endpoint give the reason.

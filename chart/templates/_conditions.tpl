@@ -1,25 +1,29 @@
 {{/*
-CEL for the webhooks' match conditions. They decide which requests depend on the webhook at all.
-Kubernetes 1.28 has no optional fields in CEL, hence `has` everywhere.
+These templates write the CEL expressions of the webhooks' match conditions. The API server calls the webhook
+only for a request that matches, so all other requests work even while the webhook is down.
+
+Each template takes a list of arguments. A "path" is CEL that names a field, such as `object.metadata.labels`.
+Every field is tested with `has` first, because the CEL of Kubernetes 1.28 has no optional fields.
 */}}
 
-{{/* Whether a map has a key that matches. Takes the map's path and a regular expression. */}}
+{{/* Tests whether a map has a matching key. The arguments are the map's path and a regular expression. */}}
 {{- define "aliquot.hasKey" -}}
 (has({{ first . }}) && {{ first . }}.exists(key, key.matches({{ last . | toJson }})))
 {{- end }}
 
-{{/* Whether a container has a limit whose name passes a test. Takes the path of a pod and the test. */}}
+{{/* Tests whether any container has a certain limit. The arguments are the pod's path and a condition on `name`. */}}
 {{- define "aliquot.hasLimit" -}}
 {{- $spec := printf "%s.spec" (first .) -}}
 ({{ $spec }}.containers + (has({{ $spec }}.initContainers) ? {{ $spec }}.initContainers : [])).exists(c,
   has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, {{ last . }}))
 {{- end }}
 
+{{/* This regular expression matches aliquot's annotations, and also likely misspellings, so that they are refused. */}}
 {{- define "aliquot.keys" -}}
 (?i)^aliquot([.]dev/|.*/(memory|cores)$)|^(policy|booking|installer)[.]aliquot[.]dev/
 {{- end }}
 
-{{/* Takes the root and the path of a pod. */}}
+{{/* Tests whether a pod asks for a share. The arguments are the chart's root and the pod's path. */}}
 {{- define "aliquot.asksForShare" -}}
 {{- $pod := last . -}}
 {{ include "aliquot.hasKey" (list (printf "%s.metadata.annotations" $pod) (include "aliquot.keys" .)) }} ||
@@ -31,6 +35,7 @@ Kubernetes 1.28 has no optional fields in CEL, hence `has` everywhere.
 {{- end }}
 {{- end }}
 
+{{/* Tests whether a pod asks for one of HAMi's resources. The arguments are the chart's root and the pod's path. */}}
 {{- define "aliquot.asksHami" -}}
 {{- with (first .).Values.compatibility.hami -}}
 {{- $names := list .count .memory .memoryPercentage .cores .priority -}}
@@ -38,19 +43,22 @@ Kubernetes 1.28 has no optional fields in CEL, hence `has` everywhere.
 {{- end }}
 {{- end }}
 
-{{/* Whether one of aliquot's keys differs between the old object and the new. Takes annotations or labels. */}}
+{{/* Tests whether an update changes one of aliquot's keys. The argument is "annotations" or "labels". */}}
 {{- define "aliquot.keyChanged" -}}
 [[object.metadata, oldObject.metadata], [oldObject.metadata, object.metadata]].exists(m,
   has(m[0].{{ . }}) && m[0].{{ . }}.exists(key, key.matches('(?i)^([a-z]+[.])?aliquot[.]dev/') &&
     !(has(m[1].{{ . }}) && key in m[1].{{ . }} && m[0].{{ . }}[key] == m[1].{{ . }}[key])))
 {{- end }}
 
-{{/* What changes when a pod's manifest is applied again: its scheduler, and each container's count of limits. */}}
-{{- define "aliquot.outline" -}}
+{{/*
+Lists a pod's scheduler and the number of limits in each container. The argument is the pod's path.
+Applying a pod's original manifest again would undo the webhook's edits, and a change in this list shows that.
+*/}}
+{{- define "aliquot.specSummary" -}}
 [dyn({{ . }}.spec.schedulerName)] + ({{ . }}.spec.containers + (has({{ . }}.spec.initContainers) ? {{ . }}.spec.initContainers : [])).map(c, dyn(has(c.resources) && has(c.resources.limits) ? size(c.resources.limits) : 0))
 {{- end }}
 
-{{/* What every webhook has. Takes the root, a path and a failure policy. */}}
+{{/* Writes the fields that every webhook has. The arguments are the chart's root, a URL path and a failure policy. */}}
 {{- define "aliquot.webhook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]

@@ -1,8 +1,12 @@
+{{/* Writes the image's name with its tag. The argument is the chart's root. */}}
 {{- define "aliquot.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{/* The metadata of an object. Takes the root and a name, and leaves `labels` open for more. */}}
+{{/*
+Writes an object's metadata. The arguments are the chart's root and the object's name.
+The labels come last, so that the caller can append more.
+*/}}
 {{- define "aliquot.metadata" -}}
 name: {{ index . 1 }}
 labels:
@@ -12,25 +16,28 @@ labels:
   app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* Does the same as aliquot.metadata, for an object in the release's namespace. */}}
 {{- define "aliquot.namespaced" -}}
 namespace: {{ (first .).Release.Namespace | quote }}
 {{ include "aliquot.metadata" . }}
 {{- end }}
 
-{{/* What the pods have in common. Takes the root and the component's values. */}}
-{{- define "aliquot.placement" -}}
+{{/* Writes a pod's pull secrets and scheduling fields. The arguments are the chart's root and the component's values. */}}
+{{- define "aliquot.podSettings" -}}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 priorityClassName: {{ (last .).priorityClassName | quote }}
 nodeSelector: {{ merge (dict) (last .).nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
 tolerations: {{ toJson (last .).tolerations }}
 {{- end }}
 
+{{/* Writes the fields that every container has. The argument is the chart's root. */}}
 {{- define "aliquot.container" -}}
 image: {{ include "aliquot.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{/* Writes the security context of a container that needs no privileges. */}}
 {{- define "aliquot.restricted" -}}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
@@ -38,7 +45,7 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* A service account with a cluster role of the same name. Takes the root and the name. */}}
+{{/* Writes a ServiceAccount, bound to the ClusterRole of the same name. The arguments are the chart's root and that name. */}}
 {{- define "aliquot.account" -}}
 apiVersion: v1
 kind: ServiceAccount

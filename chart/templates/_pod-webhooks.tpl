@@ -1,4 +1,7 @@
-{{/* The webhooks for new pods. Takes the root, and a prefix for those that see only pods with no share yet. */}}
+{{/*
+Writes the mutating webhooks for new pods. The arguments are the chart's root and a prefix for their names.
+With a prefix that is not empty, the webhooks match only pods that have not been given a share yet.
+*/}}
 {{- define "aliquot.podWebhooks" }}
 {{- $prefix := last . }}
 {{- $create := `[{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]` }}

@@ -1,10 +1,11 @@
+{{- /* These configurations tell the API server which requests to send to the webhook. */}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   annotations: {{ toJson .Values.webhook.configurationAnnotations }}
   {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
 webhooks:
-  # While the webhook is down, what these match is refused. No other request is sent to it.
+  # While the webhook is down, the API server refuses the requests that match these. Others are not affected.
   {{- include "aliquot.podWebhooks" (list . "") }}
 
   - name: updates.pods.aliquot.dev
@@ -17,7 +18,7 @@ webhooks:
           {{- include "aliquot.keyChanged" "annotations" | nindent 10 }} ||
           {{- include "aliquot.keyChanged" "labels" | nindent 10 }} ||
           ({{ include "aliquot.hasKey" (list "oldObject.metadata.annotations" "^booking[.]aliquot[.]dev/record$") }} &&
-            {{- include "aliquot.outline" "object" | nindent 12 }} != {{ include "aliquot.outline" "oldObject" }}) ||
+            {{- include "aliquot.specSummary" "object" | nindent 12 }} != {{ include "aliquot.specSummary" "oldObject" }}) ||
           (has(object.spec.initContainers) && has(oldObject.spec.initContainers) &&
             object.spec.initContainers.exists(now, now.name == 'aliquot-install' &&
               oldObject.spec.initContainers.exists(was, was.name == now.name && was.image != now.image)))
@@ -31,8 +32,9 @@ webhooks:
         expression: >-
           {{- include "aliquot.hasKey" (list "oldObject.metadata.annotations" "^policy[.]aliquot[.]dev/") | nindent 10 }}
 ---
-# Configurations are called in the order of their names, and one that a pod did not match is not called again.
-# This one sees the shares that other webhooks add, as Kubeflow's PodDefaults and policy engines do.
+# Other webhooks, such as Kubeflow's PodDefaults or a policy engine, can add a share to a pod. The API server calls
+# configurations in the order of their names, and never returns to one that the pod did not match at first.
+# This second configuration therefore has a name that sorts last.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -47,7 +49,8 @@ metadata:
   annotations: {{ toJson .Values.webhook.configurationAnnotations }}
   {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
 webhooks:
-  # These only give early word of what pods would be told, so they are skipped while the webhook is down.
+  # The webhooks for namespaces and workloads only report errors early, which their pods would meet later anyway.
+  # They are therefore skipped while the webhook is down.
   - name: namespaces.aliquot.dev
     {{- include "aliquot.webhook" (list . "/validate" "Ignore") | nindent 4 }}
     rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [namespaces]}]
@@ -95,6 +98,6 @@ webhooks:
           (has(object.metadata.name) && object.metadata.name.startsWith('aliquot-share-')) ||
           (has({{ last . }}.devices) && has({{ last . }}.devices.requests) && {{ last . }}.devices.requests.exists(r,
             (has(r.exactly) && r.exactly.deviceClassName == 'aliquot.dev') ||
-            (has(r.firstAvailable) && r.firstAvailable.exists(way, way.deviceClassName == 'aliquot.dev'))))
+            (has(r.firstAvailable) && r.firstAvailable.exists(option, option.deviceClassName == 'aliquot.dev'))))
   {{- end }}
   {{- end }}

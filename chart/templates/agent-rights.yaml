@@ -1,3 +1,4 @@
+{{- /* This is the agent's service account, with only the permissions that the chosen values need. */}}
 {{- include "aliquot.account" (list . "aliquot-agent") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -16,7 +17,7 @@ rules:
   {{- end }}
 {{- if and (hasPrefix "system-" .Values.agent.priorityClassName) (contains "gke" .Capabilities.KubeVersion.Version) }}
 ---
-# GKE admits pods of a system class only to a namespace that has a quota for it.
+# GKE admits a pod with a system PriorityClass only to a namespace that has a quota for that class.
 apiVersion: v1
 kind: ResourceQuota
 metadata: {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}

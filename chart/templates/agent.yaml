@@ -1,3 +1,4 @@
+{{- /* This DaemonSet runs the agent on each GPU node. */}}
 {{- $agent := .Values.agent }}
 {{- $paths := .Values.paths }}
 {{- $driverRoot := clean $paths.driverRoot }}
@@ -8,7 +9,8 @@ apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}
 spec:
-  # Two agents must never run on one node. Running pods need none, so many nodes can go at once.
+  # Two agents must never run on one node, so there is no surge. Running pods keep their limits without an agent,
+  # so many nodes can be updated at once.
   updateStrategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 25%}
   selector:
@@ -17,7 +19,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: aliquot-agent}
     spec:
-      {{- include "aliquot.placement" (list . $agent) | nindent 6 }}
+      {{- include "aliquot.podSettings" (list . $agent) | nindent 6 }}
       {{- if and $agent.nodeLabels (not $agent.nodeSelector) (not $simulated) }}
       affinity:
         nodeAffinity:
@@ -30,7 +32,7 @@ spec:
               {{- end }}
       {{- end }}
       serviceAccountName: aliquot-agent
-      # The driver lists processes by the host's PIDs.
+      # The agent must see the host's PIDs, to match the processes that the driver lists to their containers.
       hostPID: true
       securityContext: {runAsUser: 0}
       {{- if $simulated }}
@@ -102,10 +104,10 @@ spec:
           securityContext:
             readOnlyRootFilesystem: true
             {{- if $simulated }}
-            # To read and remove what tenants' users have made.
+            # These let the agent read and remove files that tenants created under other user IDs.
             capabilities: {drop: [ALL], add: [DAC_OVERRIDE, FOWNER]}
             {{- else }}
-            # NVML opens the cards' device files, and only a privileged container may.
+            # NVML opens the cards' device files, which only a privileged container may do.
             privileged: true
             {{- end }}
           volumeMounts:
@@ -116,7 +118,7 @@ spec:
             - {name: static-cdi, mountPath: {{ quote $paths.staticCdi }}, readOnly: true}
             - {name: registry, mountPath: {{ printf "%s/plugins_registry" $paths.kubelet | quote }}}
             {{- end }}
-            # For the ledgers of attached pods, which dra mode has too on MIG instances.
+            # The ledgers of pods in attach mode are in their volumes. So are those of pods on MIG instances in dra mode.
             - name: pods
               mountPath: {{ printf "%s/pods" $paths.kubelet | quote }}
               readOnly: true
@@ -137,7 +139,7 @@ spec:
         {{- end }}
         - {name: pods, hostPath: {path: {{ printf "%s/pods" $paths.kubelet | quote }}, type: Directory}}
         {{- if not $simulated }}
-        # Its parent, because a driver container mounts its root there anew at each start.
+        # The parent of the driver's root is mounted, because a driver container mounts that root again at each start.
         - {name: driver, hostPath: {path: {{ dir $driverRoot | quote }}}}
         - {name: devices, hostPath: {path: /dev}}
         {{- end }}

@@ -1,10 +1,11 @@
+{{- /* These objects expose the agents' metrics, and install the alerts and the dashboard. */}}
 {{- $monitoring := .Values.monitoring }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "aliquot.namespaced" (list . "aliquot-agent") | nindent 2 }}
 spec:
   clusterIP: None
-  # An agent that is not ready says so in its metrics.
+  # An agent that is not ready must still be scraped, because one of its metrics reports that.
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: aliquot-agent}
   ports:
@@ -22,7 +23,7 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ $monitoring.serviceMonitor.interval }}
-      # The namespace, pod and container are the tenant's, not the agent's.
+      # The metrics' namespace, pod and container labels name the tenant, and must not be replaced by the agent's.
       honorLabels: true
 {{- end }}
 {{- if $monitoring.prometheusRule.enabled }}

@@ -1,7 +1,8 @@
 {{- $isDra := eq .Values.mode "dra" }}
 {{- $wasDra := and (.Capabilities.APIVersions.Has "resource.k8s.io/v1") (lookup "resource.k8s.io/v1" "DeviceClass" "" "aliquot.dev") }}
 {{- if or $isDra $wasDra }}
-# The kubelet cannot finish deleting a pod whose claim's driver is gone, so no such pod may be left.
+# This hook stops an uninstall, or a change from dra mode to attach mode, while pods with a share remain.
+# Without the agent, the kubelet could never finish deleting those pods.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -15,7 +16,7 @@ spec:
   activeDeadlineSeconds: 120
   template:
     spec:
-      {{- include "aliquot.placement" (list . .Values.webhook) | nindent 6 }}
+      {{- include "aliquot.podSettings" (list . .Values.webhook) | nindent 6 }}
       serviceAccountName: aliquot-webhook
       restartPolicy: Never
       containers:

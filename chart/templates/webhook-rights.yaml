@@ -1,3 +1,4 @@
+{{- /* This is the webhook's service account, with only the permissions that the chosen values need. */}}
 {{- $isDra := eq .Values.mode "dra" }}
 {{- $makesCertificates := not .Values.webhook.certificate.secretName }}
 {{- include "aliquot.account" (list . "aliquot-webhook") }}

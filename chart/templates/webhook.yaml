@@ -1,3 +1,4 @@
+{{- /* These objects run the webhook, and keep it reachable during updates and node drains. */}}
 {{- $webhook := .Values.webhook }}
 apiVersion: apps/v1
 kind: Deployment
@@ -12,7 +13,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: aliquot-webhook}
     spec:
-      {{- include "aliquot.placement" (list . $webhook) | nindent 6 }}
+      {{- include "aliquot.podSettings" (list . $webhook) | nindent 6 }}
       serviceAccountName: aliquot-webhook
       terminationGracePeriodSeconds: {{ add $webhook.drainSeconds 15 }}
       topologySpreadConstraints:
@@ -70,7 +71,7 @@ spec:
             {{- end }}
           ports:
             - {name: https, containerPort: {{ $webhook.port }}}
-          # It listens once it has its certificate and knows the cluster.
+          # The webhook starts to listen only when it has its certificate and has listed the cluster's objects.
           startupProbe:
             httpGet: {scheme: HTTPS, port: https, path: /healthz}
             periodSeconds: 2
@@ -111,7 +112,8 @@ spec:
     matchLabels: {app.kubernetes.io/name: aliquot-webhook}
 {{- if not $webhook.certificate.secretName }}
 ---
-# The webhook fills this and the Lease. Since they exist already, it needs no right to create any.
+# The chart creates this Secret and the Lease empty, and the webhook fills them in.
+# That way the webhook needs no permission to create Secrets or Leases.
 apiVersion: v1
 kind: Secret
 metadata: {{- include "aliquot.namespaced" (list . "aliquot-webhook") | nindent 2 }}

@@ -1,4 +1,5 @@
-# Give this folder to `aicr recipe` and `aicr bundle` as --data. Put in the repository that has your copy of the chart.
+# This folder adds aliquot to NVIDIA's AI Cluster Runtime (AICR). Pass it to `aicr recipe` and `aicr bundle` as --data.
+# Replace registry.example.com with the registry that has your copy of the chart.
 apiVersion: aicr.nvidia.com/v1alpha1
 kind: ComponentRegistry
 components:

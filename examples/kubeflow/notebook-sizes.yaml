@@ -1,4 +1,5 @@
-# For each profile's namespace. The notebook form lists these under Configurations; choose one, and no GPU.
+# These PodDefaults offer two sizes of share to Kubeflow notebooks. Apply them in each profile's namespace.
+# In the form for a new notebook, a user picks one under Configurations, and leaves the number of GPUs at none.
 apiVersion: kubeflow.org/v1alpha1
 kind: PodDefault
 metadata: {name: share-small}

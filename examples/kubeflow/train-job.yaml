@@ -1,4 +1,5 @@
-# Trainer takes any resource with "gpu" in its name for the number of cards. Only aliquot.dev/gpu has it.
+# This Kubeflow TrainJob asks for its share as resources. Kubeflow Trainer reads the number of cards from any resource
+# with "gpu" in its name. Among aliquot's resources only aliquot.dev/gpu has that, so the count comes out right.
 apiVersion: trainer.kubeflow.org/v1alpha1
 kind: TrainJob
 metadata: {name: fine-tune}

@@ -1,12 +1,13 @@
-# What Kueue's own configuration needs for shares. Merge it into yours.
+# Kueue needs these settings to count shares. Merge them into your Kueue configuration.
 apiVersion: config.kueue.x-k8s.io/v1beta2
 kind: Configuration
 integrations:
   frameworks: [batch/job, pod, deployment]
 resources:
-  # The webhook adds a count of cards to a Deployment's pods, and Kueue never sees it on a Job's.
+  # The webhook adds this count of cards to pods. Kueue would see it on a Deployment's pods but not in a Job's
+  # template, so it is left out of quotas.
   excludeResourcePrefixes: [aliquot.dev/gpu]
-  # In dra mode a Deployment's pods have a claim, and Kueue refuses a class that it does not know.
+  # In dra mode a Deployment's pods have a ResourceClaim, and Kueue refuses a claim whose class is not listed here.
   deviceClassMappings:
     - name: aliquot.dev/claims
       deviceClassNames: [aliquot.dev]

@@ -1,5 +1,6 @@
-# Two teams in one cohort. Each has a guaranteed queue, and one that only borrows what is idle and is
-# preempted when the owner wants it back. Quota is in MiB and cores; `claims` only has to be large.
+# These Kueue queues divide the cards between two teams in one cohort. Each team has a queue with a guaranteed
+# quota, and a queue that only borrows idle quota. Borrowed work is preempted when the owner needs the quota.
+# Quotas are in MiB and cores. The quota for `claims` only needs to be too large to reach.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: Topology
 metadata: {name: hosts}

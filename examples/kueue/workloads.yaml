@@ -20,7 +20,7 @@ spec:
           resources:
             limits: {cpu: 1, memory: 2Gi, aliquot.dev/memory-mib: 10240, aliquot.dev/cores: 25}
 ---
-# It charges a Deployment by its pods, so annotations do as well.
+# Kueue charges a Deployment by its pods, after the webhook has edited them, so annotations work here too.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

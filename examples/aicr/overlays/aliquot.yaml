@@ -1,4 +1,4 @@
-# Makes aliquot the only driver that hands out cards, in every recipe.
+# This overlay adds aliquot to every recipe, and stops NVIDIA's device plugin and DRA driver from handing out cards.
 apiVersion: aicr.nvidia.com/v1alpha1
 kind: RecipeMetadata
 metadata: {name: aliquot}
@@ -6,7 +6,7 @@ spec:
   base: base
   criteria: {intent: any}
   constraints:
-    # Before 1.36, also turn on the feature gate DRAConsumableCapacity.
+    # Before Kubernetes 1.36, also turn on the feature gate DRAConsumableCapacity.
     - {name: K8s.server.version, value: ">= 1.34"}
   componentRefs:
     - name: aliquot
@@ -20,7 +20,7 @@ spec:
       overrides:
         cdi: {enabled: true}
         devicePlugin: {enabled: false}
-    # It stays, for compute domains.
+    # NVIDIA's DRA driver stays installed, because it also manages compute domains.
     - name: nvidia-dra-driver-gpu
       type: Helm
       overrides:

@@ -1,4 +1,5 @@
-# An agent is ready only while it is the one driver of its node's cards.
+# AICR runs this check after it installs aliquot. An agent is ready only if no other driver hands out its node's
+# cards, so the check also finds a device plugin that was left on.
 apiVersion: chainsaw.kyverno.io/v1alpha1
 kind: Test
 metadata: {name: aliquot-health-check}
