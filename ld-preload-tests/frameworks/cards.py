@@ -1,4 +1,4 @@
-"""The cards as nvidia-smi sees them from outside the shim, and whose turn it is on them."""
+"""Reads the cards through nvidia-smi from outside any share, and provides the lock for timed rows."""
 
 import statistics
 import subprocess
@@ -14,10 +14,11 @@ POLLING_SECONDS = 0.1
 
 
 class QueryError(Exception):
-    pass
+    """nvidia-smi failed, or did not answer in time."""
 
 
 def query(field: str) -> list[int]:
+    """Returns the value of a `--query-gpu` field for each card."""
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=QUERY_TIMEOUT, check=False)
@@ -30,42 +31,49 @@ def query(field: str) -> list[int]:
 
 
 def free_mib() -> int:
+    """Returns the free memory of the card that has the least."""
     return min(query("memory.free"))
 
 
-def busy_percent(opens: float, closes: float) -> float:
-    """The machine is otherwise idle, so the busiest card is the one in use."""
-    timing.sleep_until(opens)
+def busy_percent(measure_from: float, stop_at: float) -> float:
+    """Returns the mean utilisation between two instants.
+
+    The machine is otherwise idle, so the busiest card is taken to be the one in use.
+    """
+    timing.sleep_until(measure_from)
     readings: list[int] = []
-    while not readings or time.monotonic() < closes:
+    while not readings or time.monotonic() < stop_at:
         reading = max(query("utilization.gpu"))
         # A slow nvidia-smi may have read the card after the work had stopped.
-        if not readings or time.monotonic() < closes:
+        if not readings or time.monotonic() < stop_at:
             readings.append(reading)
         time.sleep(POLLING_SECONDS)
     return statistics.fmean(readings)
 
 
-class Turns:
-    """Any number may share the card, or one may have it alone. Those who share go first."""
+class CardLock:
+    """Lets any number of threads use the card together, or one thread use it alone.
+
+    This is a readers-writer lock that prefers the shared holders.
+    """
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._sharers = 0
+        self._shared_holders = 0
 
     @contextmanager
     def shared(self) -> Iterator[None]:
         with self._changed:
-            self._sharers += 1
+            self._shared_holders += 1
         try:
             yield
         finally:
             with self._changed:
-                self._sharers -= 1
+                self._shared_holders -= 1
                 self._changed.notify_all()
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         with self._changed:
-            self._changed.wait_for(lambda: self._sharers == 0)
+            self._changed.wait_for(lambda: self._shared_holders == 0)
             yield

@@ -1,4 +1,4 @@
-"""The rows, and the groups in which they share workers."""
+"""Defines the suite's checks, each of which prints one row, and the groups in which they share workers."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -6,23 +6,28 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from frameworks import cards
-from frameworks.crew import BARE, CAP_MIB, Cores, Crew
+from frameworks.worker_pool import BARE, CAP_MIB, Cores, WorkerPool
 from harness import overhead
 
+# Most rows run under a share with this many cores.
 CORES = 30
 TOO_MUCH_MIB = CAP_MIB + 512
 TORCH_FEATURES = ["cuda_graph", "data_loader", "shared_tensor"]
 TORCH_ALLOCATORS = ["expandable_segments:True", "backend:cudaMallocAsync"]
+# The timed rows use the workers with these shares.
 TRAINERS = [BARE, CORES, 100]
 
 Finding = tuple[str, str]
-"""A verdict, and what was measured."""
-Row = Callable[[Crew], Finding]
+"""Holds a verdict, and a description of what was measured."""
+Row = Callable[[WorkerPool], Finding]
 
 
 @dataclass(frozen=True)
 class Group:
-    """Groups run side by side, but each of the `timed` rows has the card to itself."""
+    """Holds rows that use the same workers, which are started with `variables` in their environment.
+
+    Groups run in parallel, but each of the `timed` rows has the card to itself.
+    """
 
     framework: str
     rows: Mapping[str, Row]
@@ -30,59 +35,65 @@ class Group:
     variables: Mapping[str, str] = field(default_factory=dict)
 
 
-def judged(holds: bool, measured: str) -> Finding:
+def finding(holds: bool, measured: str) -> Finding:
     return ("pass" if holds else "FAIL", measured)
 
 
-def same_result(function: str, crew: Crew) -> Finding:
-    shared, bare = crew.call_each([CORES, BARE], "result", function=function)
-    return judged(bare == shared, f"{shared} against {bare}")
+def same_result(function: str, pool: WorkerPool) -> Finding:
+    """Checks that a computation gives the same result with and without aliquot."""
+    shared, bare = pool.call_each([CORES, BARE], "result", function=function)
+    return finding(bare == shared, f"{shared} against {bare}")
 
 
-def card_size(crew: Crew) -> Finding:
-    seen = crew.call(CORES, "card_size")
+def card_size(pool: WorkerPool) -> Finding:
+    """Checks that the framework reports the memory cap as the card's size."""
+    seen = pool.call(CORES, "card_size")
     holds = seen["at_least"] * CAP_MIB <= seen["mib"] <= CAP_MIB
-    return judged(holds, f"{seen['mib']} MiB of a {CAP_MIB} MiB share")
+    return finding(holds, f"{seen['mib']} MiB of a {CAP_MIB} MiB share")
 
 
-def out_of_memory(crew: Crew) -> Finding:
-    if (error := crew.call(CORES, "out_of_memory", mib=TOO_MUCH_MIB)) is None:
-        return judged(False, "never refused")
+def out_of_memory(pool: WorkerPool) -> Finding:
+    """Checks that an allocation above the cap is refused, although the card has enough free memory."""
+    if (error := pool.call(CORES, "out_of_memory", mib=TOO_MUCH_MIB)) is None:
+        return finding(False, "never refused")
     if (free := cards.free_mib()) < TOO_MUCH_MIB:
-        return judged(False, f"{error}, which proves nothing: the card had only {free} MiB free")
-    return judged(True, f"{error}, and it carries on")
+        return finding(False, f"{error}, which proves nothing: the card had only {free} MiB free")
+    return finding(True, f"{error}, and the framework still works")
 
 
-def train(crew: Crew, cores: Cores, settle: float, seconds: float) -> tuple[float, float]:
-    """Returns the steps in a second, and how busy the card was."""
-    worker, starts = crew.worker(cores), time.monotonic()
-    opens, closes = starts + settle, starts + settle + seconds
-    worker.send("train", starts=starts, opens=opens, closes=closes)
-    busy = cards.busy_percent(opens, closes)
-    return worker.receive(crew.deadline), busy
+def train(pool: WorkerPool, cores: Cores, settle: float, seconds: float) -> tuple[float, float]:
+    """Trains for `settle` and then `seconds`. Returns the latter part's steps a second and utilisation."""
+    worker, start_at = pool.worker(cores), time.monotonic()
+    measure_from, stop_at = start_at + settle, start_at + settle + seconds
+    worker.send("train", start_at=start_at, measure_from=measure_from, stop_at=stop_at)
+    busy = cards.busy_percent(measure_from, stop_at)
+    return worker.receive(pool.deadline), busy
 
 
-def paced(seconds: float, tolerance: float, crew: Crew) -> Finding:
-    crew.call_each([CORES, BARE], "warm_up")
-    bare_rate, unlimited = train(crew, BARE, settle=0.5, seconds=seconds / 3)
-    rate, busy = train(crew, CORES, settle=1.5, seconds=seconds)
-    # The card's own figure decides, because a card that rests may run each step at a higher clock.
+def throttled_training(seconds: float, tolerance: float, pool: WorkerPool) -> Finding:
+    """Checks that a training loop keeps the card as busy as its share allows, within `tolerance` points."""
+    pool.call_each([CORES, BARE], "warm_up")
+    bare_rate, unlimited = train(pool, BARE, settle=0.5, seconds=seconds / 3)
+    rate, busy = train(pool, CORES, settle=1.5, seconds=seconds)
+    # Judge by utilisation and not by speed, because a throttled card may run each step at a higher clock.
     measured = f"{busy:.1f}% busy at {100 * rate / bare_rate:.1f}% speed; unlimited, {unlimited:.0f}% busy"
-    return judged(abs(busy - CORES) <= tolerance, measured)
+    return finding(abs(busy - CORES) <= tolerance, measured)
 
 
-def step_time(seconds: float, crew: Crew) -> Finding:
-    def turn(cores: Cores, count: int) -> float:
-        return float(crew.call(cores, "take_turn", count=count))
+def step_time(seconds: float, pool: WorkerPool) -> Finding:
+    """Reports the time that aliquot adds to a step at 100 cores. The row is a note, and never fails."""
 
-    crew.call_each([100, BARE], "warm_up")
-    (added,) = overhead.compare(partial(turn, BARE), [partial(turn, 100)], seconds)
+    def time_steps(cores: Cores, count: int) -> float:
+        return float(pool.call(cores, "time_steps", count=count))
+
+    pool.call_each([100, BARE], "warm_up")
+    (added,) = overhead.compare(partial(time_steps, BARE), [partial(time_steps, 100)], seconds)
     measured = f"{added.median:+.2f}% ({added.low:+.2f} to {added.high:+.2f}) on {added.reference_ms:.2f} ms"
     return ("note", f"{measured} (goal: under {overhead.GOAL_PERCENT}%)")
 
 
 def groups(framework: str, seconds: float, tolerance: float) -> Iterator[Group]:
-    """The slowest come first, in case there is no room for all at once."""
+    """Yields a framework's groups, with the slowest first in case they cannot all run at once."""
     results = partial(same_result, "result")
     if framework == "torch":
         yield Group(framework, {"compiled": partial(same_result, "compiled")})
@@ -104,7 +115,7 @@ def groups(framework: str, seconds: float, tolerance: float) -> Iterator[Group]:
     else:
         rows.update(refusal)
     timed = {
-        f"training at {CORES} cores": partial(paced, seconds, tolerance),
+        f"training at {CORES} cores": partial(throttled_training, seconds, tolerance),
         "step time at 100 cores": partial(step_time, seconds / 2),
     }
     yield Group(framework, rows, timed)

@@ -14,17 +14,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from frameworks import cards, rows
-from frameworks.crew import CAP_MIB, Crew
 from frameworks.rows import Group, Row
+from frameworks.worker_pool import CAP_MIB, WorkerPool
 from harness import command
 from harness.workers import WorkerError
 
-# The most that one group's workers hold. JAX's are the largest, since each takes most of its share.
+# One group's workers hold at most this much. JAX's hold the most, because each takes most of its share.
 GROUP_MIB = 8192
-# This much stays free, so that a refusal can only be the shim's.
+# This much is kept free, so that a refused allocation can only be due to the memory cap.
 SPARE_MIB = CAP_MIB + 1024
 
-# Each is a file `uses_NAME.py`, beside the modules that it needs.
+# Each framework has a file `uses_NAME.py`, and needs the modules that are listed here.
 FRAMEWORKS = {
     "torch": ["torch"],
     "jax": ["jax"],
@@ -35,57 +35,66 @@ FRAMEWORKS = {
 
 
 class Suite:
+    """Runs groups of rows on threads, and prints each verdict as soon as it is known."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.turns = cards.Turns()
+        self.card_lock = cards.CardLock()
         self.verdicts: list[str] = []
         self.is_stopped = False
 
     def run(self, groups: list[Group], at_once: int) -> None:
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-            ThreadPoolExecutor(at_once) as pool,
+            ThreadPoolExecutor(at_once) as threads,
         ):
-            crews = [Crew(it.framework, it.variables, self.options.aliquot, Path(scratch)) for it in groups]
+            pools = [
+                WorkerPool(group.framework, group.variables, self.options.aliquot, Path(scratch))
+                for group in groups
+            ]
             try:
-                list(pool.map(self.run_group, groups, crews))
+                list(threads.map(self.run_group, groups, pools))
             finally:
                 self.is_stopped = True
-                for crew in crews:
-                    crew.dismiss()
+                for pool in pools:
+                    pool.stop()
 
-    def run_group(self, group: Group, crew: Crew) -> None:
-        with self.turns.shared():
-            self.run_rows(group, group.rows, crew, self.options.timeout)
+    def run_group(self, group: Group, pool: WorkerPool) -> None:
+        """Runs a group's ordinary rows beside other groups, and then its timed rows alone."""
+        with self.card_lock.shared():
+            self.run_rows(group, group.rows, pool, self.options.timeout)
             if not group.timed:
-                self.close(group, crew)
+                self.close(group, pool)
                 return
-            # Starting and compiling need not wait for an idle card. A failure recurs in the timed row.
-            crew.deadline = time.monotonic() + self.options.timeout
+            # Warm up while the card is still shared. If that fails, the timed row will fail too and say why.
+            pool.deadline = time.monotonic() + self.options.timeout
             try:
-                crew.call_each(rows.TRAINERS, "warm_up")
+                pool.call_each(rows.TRAINERS, "warm_up")
             except WorkerError:
-                crew.discard()
-        with self.turns.alone():
-            self.run_rows(group, group.timed, crew, self.options.timeout + 2 * self.options.seconds)
-            self.close(group, crew)
+                pool.reset()
+        with self.card_lock.exclusive():
+            self.run_rows(group, group.timed, pool, self.options.timeout + 2 * self.options.seconds)
+            self.close(group, pool)
 
-    def run_rows(self, group: Group, named: Mapping[str, Row], crew: Crew, timeout: float) -> None:
-        for name, row in named.items():
-            crew.deadline = time.monotonic() + timeout
+    def run_rows(
+        self, group: Group, rows_by_name: Mapping[str, Row], pool: WorkerPool, timeout: float
+    ) -> None:
+        for name, row in rows_by_name.items():
+            pool.deadline = time.monotonic() + timeout
             try:
-                self.report(group, name, *row(crew))
+                self.report(group, name, *row(pool))
             except (WorkerError, cards.QueryError) as error:
-                crew.discard()
+                pool.reset()
                 self.report(group, name, "FAIL", str(error))
 
-    def close(self, group: Group, crew: Crew) -> None:
-        for fault in crew.close():
+    def close(self, group: Group, pool: WorkerPool) -> None:
+        """Ends a group's workers, and adds a failed row for each that does not exit cleanly."""
+        for fault in pool.close():
             self.report(group, "exit", "FAIL", fault)
 
     def report(self, group: Group, name: str, verdict: str, measured: str) -> None:
         if not self.is_stopped:
-            # One write for the whole line, because other threads print too.
+            # The newline is part of the same write, because other threads print too.
             print(f"{verdict:<8} {f'{group.framework}: {name}':<48} {measured}\n", end="", flush=True)
             self.verdicts.append(verdict)
 
@@ -95,17 +104,17 @@ def main() -> int:
     add = parser.add_argument
     add("--only", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS), help="try only these frameworks")
     add("--seconds", type=command.positive, default=5, help="how long each training run is measured")
-    add("--tolerance", type=command.positive, default=5, help="points that a share may be off")
+    add("--tolerance", type=command.positive, default=5, help="allowed error of a share, in points")
     add("--timeout", type=command.positive, default=110, metavar="SECONDS", help="how long a row may take")
     options = parser.parse_args()
-    command.refuse_a_share(parser)
+    command.refuse_to_run_in_a_share(parser)
     if shutil.which("nvidia-smi") is None:
         parser.error("nvidia-smi is not on PATH; the suite needs an NVIDIA card and its driver")
     try:
-        room = (cards.free_mib() - SPARE_MIB) // GROUP_MIB
+        groups_that_fit = (cards.free_mib() - SPARE_MIB) // GROUP_MIB
     except cards.QueryError as error:
         parser.error(str(error))
-    if room < 1:
+    if groups_that_fit < 1:
         parser.error(
             f"a card has less than {SPARE_MIB + GROUP_MIB} MiB free, so a refusal might prove nothing"
         )
@@ -119,9 +128,9 @@ def main() -> int:
     if not groups:
         print("No framework is installed, so nothing was checked.")
         return 1
-    command.unwind_when_terminated()
+    command.exit_cleanly_on_signals()
     suite = Suite(options)
-    suite.run(groups, at_once=min(room, len(os.sched_getaffinity(0))))
+    suite.run(groups, at_once=min(groups_that_fit, len(os.sched_getaffinity(0))))
     return 1 if "FAIL" in suite.verdicts else 0
 
 

@@ -1,10 +1,10 @@
-"""CuPy. See case.py."""
+"""Adapts CuPy to the suite. `worker.py` says what each function must do."""
 
 from collections.abc import Callable
 
 import cupy
 
-SEES_AT_LEAST = 1.0
+MIN_REPORTED_FRACTION = 1.0
 
 
 def result() -> bytes:

@@ -1,4 +1,7 @@
-"""The driver API through cuda-bindings. It also runs on the simulator, which tests the suite itself."""
+"""Adapts the driver API, through cuda-bindings, to the suite. `worker.py` says what each function must do.
+
+Unlike the frameworks, it also runs on the simulator, which is how the suite itself is tested.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -7,15 +10,16 @@ from typing import Any
 
 from cuda.bindings import driver
 
-SEES_AT_LEAST = 1.0
+MIN_REPORTED_FRACTION = 1.0
 KERNEL = Path(__file__).resolve().parents[2] / "injector/src/worker/spin.ptx"
 
 
 class DriverError(Exception):
-    pass
+    """A driver call failed. The message is the name of its error code."""
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
+    """Returns the last value of a driver call's answer, or raises `DriverError` if the call failed."""
     if answer[0] != driver.CUresult.CUDA_SUCCESS:
         raise DriverError(answer[0].name)
     return answer[-1]
@@ -50,6 +54,7 @@ def trainer() -> Callable[[], object]:
 
 
 def spinner(kernels: int, rounds: int) -> Callable[[], object]:
+    """Returns a step that launches `kernels` kernels that each spin for `rounds`, and waits for them."""
     module = checked(driver.cuModuleLoadData(KERNEL.read_bytes() + b"\0"))
     kernel = checked(driver.cuModuleGetFunction(module, b"spin"))
     parameters = ((rounds,), (ctypes.c_ulonglong,))

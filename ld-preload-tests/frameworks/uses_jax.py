@@ -1,4 +1,4 @@
-"""JAX. See case.py."""
+"""Adapts JAX to the suite. `worker.py` says what each function must do."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 jax.config.update("jax_platforms", "cuda")
 
 # JAX reports only the part of the card that it takes in advance, which is 75%.
-SEES_AT_LEAST = 0.6
+MIN_REPORTED_FRACTION = 0.6
 
 
 def layer(inputs: jax.Array) -> jax.Array:

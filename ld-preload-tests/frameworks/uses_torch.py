@@ -1,4 +1,4 @@
-"""PyTorch. See case.py."""
+"""Adapts PyTorch to the suite. `worker.py` says what each function must do."""
 
 from collections.abc import Callable
 from multiprocessing.queues import Queue
@@ -7,10 +7,11 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 DEVICE = "cuda"
-SEES_AT_LEAST = 1.0
+MIN_REPORTED_FRACTION = 1.0
 
 
 def whole_numbers(side: int = 256) -> torch.Tensor:
+    """Returns a matrix of numbers from -2 to 2, whose products are exact in floating point."""
     return (torch.arange(side * side) * 7 % 5 - 2).reshape(side, side).float()
 
 
@@ -58,8 +59,9 @@ def trainer(width: int = 4096) -> Callable[[], object]:
 
 
 def cuda_graph() -> bytes:
+    """Computes a result by capturing a CUDA graph and replaying it."""
     inputs = whole_numbers().to(DEVICE)
-    # cuBLAS must have started before a capture.
+    # Run the layer once first, because cuBLAS cannot initialise during a capture.
     total = torch.zeros_like(layer(inputs))
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
@@ -71,11 +73,13 @@ def cuda_graph() -> bytes:
 
 
 def compiled() -> bytes:
+    """Computes a result with a kernel that `torch.compile` generates."""
     return as_bytes(torch.compile(layer)(whole_numbers().to(DEVICE)))
 
 
 def data_loader() -> bytes:
-    # CUDA starts first, so that the workers are forked from a process that has it.
+    """Computes a result from batches that forked DataLoader workers supply in pinned memory."""
+    # Use the card first, so that the workers are forked from a process that has initialised CUDA.
     weights = whole_numbers().to(DEVICE)
     loader = DataLoader(TensorDataset(whole_numbers()), batch_size=16, num_workers=4, pin_memory=True)
     return b"".join(as_bytes(batch.to(DEVICE) @ weights) for _ in range(2) for (batch,) in loader)
@@ -88,6 +92,7 @@ def double_in_place(queue: "Queue[torch.Tensor]") -> None:
 
 
 def shared_tensor() -> bytes:
+    """Computes a result in a child process, on a tensor that the two processes share on the card."""
     tensor = whole_numbers().to(DEVICE)
     spawning = torch.multiprocessing.get_context("spawn")
     queue = spawning.Queue()

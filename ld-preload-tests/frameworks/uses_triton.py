@@ -1,4 +1,7 @@
-"""Triton, which takes its memory from PyTorch. See case.py."""
+"""Adapts Triton to the suite. `worker.py` says what each function must do.
+
+Triton takes its memory from PyTorch, so the functions that concern memory are PyTorch's.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ import triton.language as tl
 
 from frameworks.uses_torch import (
     DEVICE,
-    SEES_AT_LEAST,
+    MIN_REPORTED_FRACTION,
     allocate,
     as_bytes,
     card_bytes,
@@ -16,7 +19,7 @@ from frameworks.uses_torch import (
     whole_numbers,
 )
 
-__all__ = ["SEES_AT_LEAST", "allocate", "card_bytes", "is_out_of_memory", "result", "trainer"]
+__all__ = ["MIN_REPORTED_FRACTION", "allocate", "card_bytes", "is_out_of_memory", "result", "trainer"]
 
 BLOCK = 1024
 

@@ -1,1 +1,1 @@
-"""What the framework suite and the model benchmark share. See docs/check.md."""
+"""Holds the code that the framework suite and the model benchmark share. docs/check.md describes both."""

@@ -1,4 +1,8 @@
-"""Long-lived Python processes that take calls. Importing a framework can take longer than measuring it."""
+"""Starts long-lived Python processes, and calls functions in them. `serving.py` is the other side.
+
+Workers are reused, because importing a framework can take longer than measuring it. Every deadline is a
+reading of `time.monotonic`.
+"""
 
 import contextlib
 import json
@@ -15,25 +19,29 @@ from typing import Any
 
 from harness.serving import MARK
 
-PACKAGES = Path(__file__).resolve().parents[1]
+PACKAGE_ROOT = Path(__file__).resolve().parents[1]
 
 
 class WorkerError(Exception):
-    pass
+    """A call in a worker raised an error, or the worker crashed or did not answer in time."""
 
 
 class Worker:
-    """A script that calls `serve`, run behind `prefix`. A deadline is a reading of `time.monotonic`."""
+    """Runs a script that calls `serving.serve`.
+
+    `prefix` goes before the command, and is typically `aliquot run ... --`. `folder` gets the worker's log.
+    """
 
     def __init__(
         self, name: str, prefix: Sequence[str], script: Path, variables: Mapping[str, str], folder: Path
     ) -> None:
         self.name = name
-        self.loss: str | None = None
+        # Once the worker has crashed or stopped answering, this says which.
+        self.failure: str | None = None
         self._log = folder / "stderr"
         self._answers: queue.Queue[dict[str, Any] | None] = queue.Queue()
         self._asked_at = time.monotonic()
-        path = os.pathsep.join(filter(None, [str(PACKAGES), os.environ.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [str(PACKAGE_ROOT), os.environ.get("PYTHONPATH")]))
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [*prefix, sys.executable, str(script)],
@@ -42,12 +50,13 @@ class Worker:
                 stderr=log,
                 bufsize=0,
                 env={**os.environ, "PYTHONPATH": path, **variables},
-                # Its children must end with it, and a group of its own lets one signal reach them all.
+                # With its own process group, one signal kills the worker together with its children.
                 start_new_session=True,
             )
-        threading.Thread(target=self._listen, daemon=True).start()
+        threading.Thread(target=self._read_answers, daemon=True).start()
 
-    def _listen(self) -> None:
+    def _read_answers(self) -> None:
+        """Queues each answer as it arrives, and then `None` when the worker has exited."""
         assert self._process.stdout
         with open(self._process.stdout.fileno(), errors="replace", closefd=False) as lines:
             for line in lines:
@@ -57,27 +66,29 @@ class Worker:
         self._answers.put(None)
 
     def send(self, function: str, /, **arguments: object) -> None:
+        """Starts a call, without waiting for its answer."""
         assert self._process.stdin
         self._asked_at = time.monotonic()
-        # If the worker has gone, `receive` says why.
+        # If the worker has exited, the next `receive` reports that.
         with contextlib.suppress(BrokenPipeError, ValueError):
             self._process.stdin.write(f"{json.dumps([function, arguments])}\n".encode())
 
     def receive(self, deadline: float) -> Any:
-        if self.loss is None:
+        """Returns the answer to the oldest call. A worker that misses the deadline is killed."""
+        if self.failure is None:
             try:
                 answer = self._answers.get(timeout=max(0, deadline - time.monotonic()))
             except queue.Empty:
-                self.loss = f"gave no answer in {time.monotonic() - self._asked_at:.0f} s"
+                self.failure = f"gave no answer in {time.monotonic() - self._asked_at:.0f} s"
             else:
                 if answer is None:
-                    self.loss = self._ending()
+                    self.failure = self._exit_description()
                 elif "error" in answer:
                     raise WorkerError(f"{self.name}: {answer['error']}")
                 else:
                     return answer["value"]
             self.kill()
-        raise WorkerError(f"{self.name}: {self.loss}")
+        raise WorkerError(f"{self.name}: {self.failure}")
 
     def call(self, deadline: float, function: str, /, **arguments: object) -> Any:
         self.send(function, **arguments)
@@ -86,22 +97,25 @@ class Worker:
     def stderr(self) -> str:
         return self._log.read_text(errors="replace")
 
-    def _ending(self) -> str:
+    def _exit_description(self) -> str:
         last_lines = self.stderr().strip().splitlines()[-1:]
         return ": ".join([f"ended with status {self._process.returncode}", *last_lines])[:300]
 
-    def hang_up(self) -> None:
+    def close_input(self) -> None:
+        """Tells the worker to exit."""
         assert self._process.stdin
         self._process.stdin.close()
 
     def wait(self, deadline: float) -> str | None:
-        """Returns what was wrong with its exit, unless `receive` has already reported it."""
+        """Waits for the exit, and returns what was wrong with it, unless `receive` has reported a failure."""
         try:
-            fault = self._ending() if self._process.wait(max(0, deadline - time.monotonic())) else None
+            fault = (
+                self._exit_description() if self._process.wait(max(0, deadline - time.monotonic())) else None
+            )
         except subprocess.TimeoutExpired:
             fault = "did not exit"
         self.kill()
-        return f"{self.name}: {fault}" if fault and self.loss is None else None
+        return f"{self.name}: {fault}" if fault and self.failure is None else None
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -109,7 +123,10 @@ class Worker:
 
 
 def receive_all(workers: Iterable[Worker], deadline: float) -> list[Any]:
-    """Hears everybody before it raises, so that no answer is left to be taken for a later call's."""
+    """Returns one answer from each worker.
+
+    It reads all the answers before it raises an error, so that none is mistaken for a later call's.
+    """
     answers, errors = [], []
     for worker in workers:
         try:
@@ -122,7 +139,7 @@ def receive_all(workers: Iterable[Worker], deadline: float) -> list[Any]:
 
 
 def close_all(workers: Sequence[Worker], deadline: float) -> list[str]:
-    """Lets the workers exit side by side, kills those that will not, and returns what went wrong."""
+    """Lets the workers exit in parallel, kills those that miss the deadline, and returns what went wrong."""
     for worker in workers:
-        worker.hang_up()
+        worker.close_input()
     return [fault for worker in workers if (fault := worker.wait(deadline))]

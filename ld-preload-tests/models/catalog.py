@@ -1,11 +1,11 @@
-"""The models by name. Each is built by the function of that name in torch_models.py."""
+"""Lists the models by name. The function of the same name in `torch_models.py` builds each one."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class StandIn:
-    """A step of about the model's length and load, in fewer kernels, for the simulator."""
+class SimulatedStep:
+    """Describes a step for the simulator, with about the model's length and load but fewer kernels."""
 
     kernels: int
     kernel_us: int
@@ -14,8 +14,10 @@ class StandIn:
 
 @dataclass(frozen=True)
 class Model:
+    """Holds the modules that a model imports, and the step that replaces it on the simulator."""
+
     modules: tuple[str, ...]
-    stand_in: StandIn
+    simulated_step: SimulatedStep
 
     @property
     def packages(self) -> list[str]:
@@ -23,10 +25,14 @@ class Model:
 
 
 MODELS = {
-    "gpt2_training": Model(("torch", "transformers.models.gpt2.modeling_gpt2"), StandIn(80, 500, 18_000)),
-    "decoder_graph": Model(("torch",), StandIn(1, 1200, 0)),
-    "decoder_eager": Model(("torch", "transformers.models.llama.modeling_llama"), StandIn(40, 100, 36_000)),
-    "bert_varied": Model(("torch", "transformers.models.bert.modeling_bert"), StandIn(22, 500, 3000)),
-    "resnet_graph": Model(("torch", "torchvision"), StandIn(1, 800, 0)),
-    "matmul": Model(("torch",), StandIn(8, 1600, 0)),
+    "gpt2_training": Model(
+        ("torch", "transformers.models.gpt2.modeling_gpt2"), SimulatedStep(80, 500, 18_000)
+    ),
+    "decoder_graph": Model(("torch",), SimulatedStep(1, 1200, 0)),
+    "decoder_eager": Model(
+        ("torch", "transformers.models.llama.modeling_llama"), SimulatedStep(40, 100, 36_000)
+    ),
+    "bert_varied": Model(("torch", "transformers.models.bert.modeling_bert"), SimulatedStep(22, 500, 3000)),
+    "resnet_graph": Model(("torch", "torchvision"), SimulatedStep(1, 800, 0)),
+    "matmul": Model(("torch",), SimulatedStep(8, 1600, 0)),
 }

@@ -1,4 +1,7 @@
-"""Reads the card through NVML with no limiter. It is a process of its own, so that it can be timed out."""
+"""Reads the card through NVML, outside any share.
+
+It runs as a worker, so that the benchmark can go on if NVML hangs.
+"""
 
 import statistics
 import time
@@ -12,12 +15,14 @@ POLLING_SECONDS = 0.05
 
 
 def find(card: str) -> Any:
+    """Returns NVML's handle for a card, given its index or UUID."""
     if card.isdecimal():
         return pynvml.nvmlDeviceGetHandleByIndex(int(card))
     return pynvml.nvmlDeviceGetHandleByUUID(card)
 
 
 def identify(card: str) -> dict[str, object]:
+    """Initialises NVML, and returns the fields of `bench.Card`."""
     pynvml.nvmlInit()
     count = pynvml.nvmlDeviceGetCount()
     try:
@@ -32,11 +37,12 @@ def identify(card: str) -> dict[str, object]:
     }
 
 
-def busy_percent(card: str, opens: float, closes: float) -> float:
+def busy_percent(card: str, measure_from: float, stop_at: float) -> float:
+    """Returns the card's mean utilisation between two instants."""
     handle = find(card)
-    timing.sleep_until(opens)
+    timing.sleep_until(measure_from)
     readings: list[float] = []
-    while not readings or time.monotonic() < closes:
+    while not readings or time.monotonic() < stop_at:
         readings.append(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
         time.sleep(POLLING_SECONDS)
     return statistics.fmean(readings)

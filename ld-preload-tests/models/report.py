@@ -1,4 +1,7 @@
-"""Prints each row as soon as it is known, so that a run which is cut short still tells what it saw."""
+"""Prints the results, as Markdown tables or as lines of JSON.
+
+Each row is printed as soon as it is known, so that a run that is cut short still leaves its results.
+"""
 
 import json
 from collections import Counter
@@ -12,23 +15,27 @@ from models.tenants import ALIQUOT, Limiter
 Value = str | float | None | list[str] | list[int] | list[float]
 
 SIMULATED = (
-    "Every figure here is simulated: stand-ins ran in place of the models, on the simulator. "
-    "It rehearses the benchmark, and says nothing about a real card."
+    "Every figure here is simulated: simple kernels ran on the simulator in place of the models. "
+    "This run only rehearses the benchmark, and says nothing about a real card."
 )
 
 
 @dataclass(frozen=True)
 class Table:
+    """Describes one section's table. `name` is the section's name in `--only` and in JSON."""
+
     name: str
     title: str
     goal: str
     columns: Mapping[str, str]
-    """The heading for each key of a row's values."""
+    """Maps each key of a row's values to the heading of its column."""
     decimals: int = 1
 
 
 @dataclass(frozen=True)
 class Row:
+    """Holds one limiter's result in one case. `reason` explains a skip or an error."""
+
     limiter: Limiter
     verdict: Verdict
     values: Mapping[str, Value] = field(default_factory=dict)
@@ -36,6 +43,8 @@ class Row:
 
 
 class Report:
+    """Prints rows, and remembers them for the summary."""
+
     def __init__(self, card: Card, is_simulated: bool, as_json: bool) -> None:
         self.card, self.is_simulated, self.as_json = card, is_simulated, as_json
         self.rows: list[Row] = []
@@ -53,18 +62,24 @@ class Report:
         if not self.as_json:
             headings = ["Limiter", *table.columns.values(), "Verdict"]
             title = f"## {table.title}{' (simulated)' if self.is_simulated else ''}"
-            self._print({}, ["", title, "", table.goal, "", line(headings), line(["---"] * len(headings))])
+            self._print(
+                {}, ["", title, "", table.goal, "", table_line(headings), table_line(["---"] * len(headings))]
+            )
 
     def add(self, table: Table, row: Row) -> None:
         self.rows.append(row)
         values = {key: row.values.get(key) for key in table.columns}
         verdict = ": ".join(filter(None, [row.verdict.value, row.reason]))
-        cells = [row.limiter.name, *(cell(value, table.decimals) for value in values.values()), verdict]
+        cells = [
+            row.limiter.name,
+            *(format_cell(value, table.decimals) for value in values.values()),
+            verdict,
+        ]
         record = {"kind": "row", "section": table.name, "limiter": row.limiter.name, **values}
-        self._print({**record, "verdict": row.verdict.value, "reason": row.reason}, [line(cells)])
+        self._print({**record, "verdict": row.verdict.value, "reason": row.reason}, [table_line(cells)])
 
     def end(self, seconds: float, is_complete: bool) -> bool:
-        """Returns whether aliquot passed. Another limiter's rows do not count."""
+        """Prints the summary, and returns whether aliquot passed. Other limiters' rows do not count."""
         own = Counter(row.verdict for row in self.rows if row.limiter == ALIQUOT)
         has_failed = (
             own[Verdict.MISSED] or own[Verdict.ERROR] or not (own[Verdict.MET] or own[Verdict.UNCLEAR])
@@ -84,13 +99,13 @@ class Report:
         print(text, flush=True)
 
 
-def cell(value: Value, decimals: int) -> str:
+def format_cell(value: Value, decimals: int) -> str:
     if isinstance(value, list):
-        return ", ".join(cell(item, decimals) for item in value)
+        return ", ".join(format_cell(item, decimals) for item in value)
     if isinstance(value, float):
         return f"{value:.{decimals}f}"
     return "" if value is None else str(value)
 
 
-def line(cells: list[str]) -> str:
+def table_line(cells: list[str]) -> str:
     return "| " + " | ".join(text.replace("|", "\\|") for text in cells) + " |"

@@ -23,12 +23,13 @@ from models.report import Report, Row
 from models.sections import SECTIONS, Case
 from models.tenants import ALIQUOT, BARE, other_limiter
 
+# The benchmark refuses to start on a card that is busier than this.
 IDLE_PERCENT = 5
 COMMAND_TIMEOUT = 30
 
 
 class SetupError(Exception):
-    pass
+    """The benchmark cannot start."""
 
 
 def parse_options() -> argparse.Namespace:
@@ -44,17 +45,23 @@ def parse_options() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="NAME=PREFIX",
-        help="add rows for whatever goes before a command, with {cores}, {memory_mib} and {dir} filled in",
+        help="also measure the limiter that PREFIX starts, with {cores}, {memory_mib} and {dir} filled in",
     )
     add("--card", default=first_visible or "0", help="the card's index or UUID in `nvidia-smi -L`")
-    add("--simulate", nargs="?", const="", metavar="DIR", help="rehearse on a new simulated card, or DIR's")
+    add(
+        "--simulate",
+        nargs="?",
+        const="",
+        metavar="DIR",
+        help="rehearse on a new simulated card, or on those in DIR",
+    )
     add("--scale", type=command.positive, default=1, help="multiply the length of every run")
     add("--deadline", type=command.positive, default=345, metavar="SECONDS", help="stop after this long")
     add("--keep-traces", type=Path, metavar="DIR", help="have each of aliquot's workers write a trace here")
     add("--json", action="store_true", help="print a JSON object on each line, in place of Markdown")
     options = parser.parse_args()
 
-    command.refuse_a_share(parser)
+    command.refuse_to_run_in_a_share(parser)
     names = [limiter.name for limiter in [BARE, ALIQUOT, *options.limiter]]
     for name in names:
         if names.count(name) > 1:
@@ -69,6 +76,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def output_of(*words: str) -> str:
+    """Runs a command and returns its output, or raises `SetupError` if it fails."""
     done = subprocess.run(words, capture_output=True, text=True, timeout=COMMAND_TIMEOUT, check=False)
     if done.returncode != 0:
         raise SetupError(done.stderr.strip() or f"{words[0]} ended with status {done.returncode}")
@@ -76,6 +84,7 @@ def output_of(*words: str) -> str:
 
 
 def open_bench(options: argparse.Namespace, deadline: float, cleanup: ExitStack) -> Bench:
+    """Prepares the card or the simulator, and checks that nothing else is using it."""
     simulator = []
     if (machine := options.simulate) is not None:
         if not machine:
@@ -102,6 +111,7 @@ def missing_packages(case: Case, options: argparse.Namespace) -> list[str]:
 
 
 def rows_of(case: Case, bench: Bench, options: argparse.Namespace) -> Iterator[Row]:
+    """Measures a case. If it cannot be measured, this yields one row that gives the reason."""
     if missing := missing_packages(case, options):
         yield Row(case.limiter, Verdict.SKIPPED, reason=f"needs {' and '.join(missing)}")
         return
@@ -119,7 +129,7 @@ def rows_of(case: Case, bench: Bench, options: argparse.Namespace) -> Iterator[R
 def main() -> int:
     began = time.monotonic()
     options = parse_options()
-    command.unwind_when_terminated()
+    command.exit_cleanly_on_signals()
     plan = []
     for section in SECTIONS:
         cases = [

@@ -1,4 +1,4 @@
-"""What a worker is run under."""
+"""Describes what the benchmark runs: limiters, tenants under those limiters, and jobs for the tenants."""
 
 import argparse
 import re
@@ -13,6 +13,8 @@ MEMORY_MIB = 20480
 
 @dataclass(frozen=True)
 class Limiter:
+    """Names a limiter. For one from `--limiter`, `prefix` has the words that go before a worker's command."""
+
     name: str
     prefix: tuple[str, ...] = ()
 
@@ -22,6 +24,7 @@ ALIQUOT = Limiter("aliquot")
 
 
 def other_limiter(text: str) -> Limiter:
+    """Parses the argument of `--limiter`."""
     name, _, prefix = text.partition("=")
     if not re.fullmatch(r"[\w.+-]+", name) or "{cores}" not in prefix:
         raise argparse.ArgumentTypeError(
@@ -40,7 +43,10 @@ def other_limiter(text: str) -> Limiter:
 
 @dataclass(frozen=True)
 class Tenant:
-    """Equal tenants are one worker. `copy` tells apart those that must not be."""
+    """Describes a share under a limiter. `flag` is one more flag for `aliquot run`.
+
+    Tenants that are equal use the same worker. Give one a different `copy` to get a second worker.
+    """
 
     limiter: Limiter
     cores: int | None = None
@@ -50,11 +56,12 @@ class Tenant:
 
     @property
     def name(self) -> str:
-        manner = self.flag and self.flag.removeprefix("--").replace("=", "-")
-        parts = [self.limiter.name, self.cores, manner, None if self.has_board else "no-board", self.copy]
+        flag = self.flag and self.flag.removeprefix("--").replace("=", "-")
+        parts = [self.limiter.name, self.cores, flag, None if self.has_board else "no-board", self.copy]
         return "-".join(str(part) for part in parts if part)
 
     def prefix(self, aliquot: str, folder: Path) -> list[str]:
+        """Returns the words that go before a command to run it as this tenant."""
         if self.limiter == ALIQUOT:
             flags = [f"--memory={MEMORY_MIB}Mi", self.cores and f"--cores={self.cores}", self.flag]
             return [aliquot, "run", *(flag for flag in flags if flag), "--"]
@@ -69,7 +76,9 @@ SECOND_BARE = Tenant(BARE, copy=2)
 
 @dataclass(frozen=True)
 class Job:
+    """Pairs a tenant with the model that it runs."""
+
     tenant: Tenant
     model: str
     load: float | None = None
-    """Requests arrive at this fraction of the model's top rate. Without it, the model runs flat out."""
+    """Requests arrive at this fraction of the model's top rate. With `None`, the model never pauses."""

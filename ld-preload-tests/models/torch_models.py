@@ -1,4 +1,7 @@
-"""PyTorch models with random weights. Each imports its own packages, so that a missing one costs no other."""
+"""Builds the benchmark's PyTorch models, with random weights.
+
+Each function imports its own packages, so that a missing package affects only the models that need it.
+"""
 
 import gc
 import random
@@ -14,29 +17,31 @@ HALF = torch.bfloat16
 
 
 def start() -> None:
-    """Makes the context and loads cuBLAS now, while all the workers do so side by side."""
+    """Creates the context and loads cuBLAS, at a time when all the workers can do so in parallel."""
     square = torch.ones(64, 64, device=DEVICE, dtype=HALF)
     (square @ square).sum().item()
 
 
 def build(model: str) -> Step:
+    """Builds the model with this name from `catalog.MODELS`, and returns its step."""
     step: Step = globals()[model]()
     return step
 
 
 def release_memory(has_dropped_models: bool) -> None:
+    """Returns PyTorch's cached memory to the card, for the other workers to use."""
     if has_dropped_models:
         gc.collect()
     torch.cuda.empty_cache()
 
 
 class Replay:
-    """A step that replays `forward` as a CUDA graph, as serving engines do."""
+    """Replays `forward` as a CUDA graph at each call, as serving engines do."""
 
     def __init__(self, forward: Callable[[], torch.Tensor]) -> None:
-        # The graph has only the addresses of the weights, so this reference keeps them alive.
+        # The graph holds only the weights' addresses, so this reference must keep the weights alive.
         self.forward = forward
-        # Libraries allocate and choose their kernels at first use, which a capture forbids.
+        # Run the model before capturing it. Libraries allocate on first use, which a capture forbids.
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.no_grad(), torch.cuda.stream(side):
@@ -53,7 +58,7 @@ class Replay:
 
 
 def gpt2_training(layers: int = 12, batch: int = 8, length: int = 1024) -> Step:
-    """GPT-2 small with a vocabulary of 8192, in mixed precision."""
+    """Trains GPT-2 small, with a vocabulary of 8192, in mixed precision."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
     config = GPT2Config(vocab_size=8192, n_layer=layers, bos_token_id=0, eos_token_id=0)
@@ -74,7 +79,7 @@ def gpt2_training(layers: int = 12, batch: int = 8, length: int = 1024) -> Step:
 
 
 def decoder_graph(layers: int = 18, heads: int = 16, inner: int = 5632) -> Step:
-    """One token for each of four sequences from a decoder of 1B parameters."""
+    """Decodes one token for each of four sequences, with a model of 1B parameters, as a CUDA graph."""
     batch, head_width, history = 4, 128, 256
     width = heads * head_width
 
@@ -109,7 +114,10 @@ def decoder_graph(layers: int = 18, heads: int = 16, inner: int = 5632) -> Step:
 
 
 def decoder_eager(layers: int = 24) -> Step:
-    """Two tokens from a Llama of 0.4B parameters. The host is the bottleneck, so a launch's cost shows."""
+    """Decodes two tokens with a Llama of 0.4B parameters.
+
+    The host is the bottleneck, so any cost that a limiter adds to a launch shows in the step time.
+    """
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
@@ -134,7 +142,7 @@ def decoder_eager(layers: int = 24) -> Step:
 
 
 def bert_varied(layers: int = 12, tokens_per_batch: int = 24000) -> Step:
-    """BERT-base on batches of changing shape and about equal work, so that launches are of many kinds."""
+    """Runs BERT-base on batches of changing shape but about equal work, which gives many kinds of launch."""
     from transformers import BertConfig, BertModel
 
     config, shapes = BertConfig(num_hidden_layers=layers), random.Random(0)
@@ -157,7 +165,7 @@ def bert_varied(layers: int = 12, tokens_per_batch: int = 24000) -> Step:
 
 
 def resnet_graph(side: int = 224) -> Step:
-    """ResNet-50 on one image, which leaves most multiprocessors idle."""
+    """Runs ResNet-50 on one image, as a CUDA graph. That leaves most multiprocessors idle."""
     from torchvision.models import resnet50
 
     with torch.device(DEVICE):
@@ -167,7 +175,7 @@ def resnet_graph(side: int = 224) -> Step:
 
 
 def matmul(side: int = 8192) -> Step:
-    """Eight large matrix products, which fill the card."""
+    """Computes eight large matrix products, which fill the card."""
     left, right, product = torch.randn(3, side, side, device=DEVICE, dtype=HALF)
 
     def step() -> object:

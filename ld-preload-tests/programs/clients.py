@@ -1,8 +1,12 @@
-"""Uses a card through NVIDIA's own Python packages, and prints what it finds as JSON."""
+"""Uses a card through NVIDIA's own Python packages, and prints what it finds as JSON.
+
+The tests in `tests/shim/nvidia_clients.rs` run it under a share.
+"""
 
 import ctypes
 import json
 import os
+from typing import Any
 
 import pynvml
 from cuda.bindings import driver
@@ -11,7 +15,8 @@ MIB = 1 << 20
 PTX = b".version 6.0\n.visible .entry spin(.param .u64 ns) {}\n"
 
 
-def checked(answer: tuple) -> object:
+def checked(answer: tuple[Any, ...]) -> Any:
+    """Checks that a driver call succeeded, and returns the value or values that follow its status."""
     status, *values = answer
     assert status == driver.CUresult.CUDA_SUCCESS, status
     return values[0] if len(values) == 1 else values
@@ -22,6 +27,7 @@ device = checked(driver.cuDeviceGet(0))
 checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
 kernel = checked(driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(PTX)), b"spin"))
 
+# The test gives this program a share of less than 3 GiB.
 too_much, _ = driver.cuMemAlloc(3072 * MIB)
 address = checked(driver.cuMemAlloc(512 * MIB))
 copy = bytearray(5)

@@ -1,4 +1,4 @@
-"""What a rehearsal runs in place of torch_models.py, because PyTorch cannot use the simulator."""
+"""Replaces `torch_models.py` under `--simulate`, because PyTorch cannot run on the simulator."""
 
 import time
 
@@ -8,12 +8,14 @@ from models.catalog import MODELS
 
 
 def start() -> None:
+    """Launches one kernel, so that the driver is ready before anything is timed."""
     uses_driver.spinner(kernels=1, rounds=1)()
 
 
 def build(model: str) -> Step:
-    shape = MODELS[model].stand_in
-    # On the simulator a round of the kernel takes a nanosecond.
+    """Returns a step of spinning kernels that imitates the model's timing."""
+    shape = MODELS[model].simulated_step
+    # On the simulator one round of the kernel takes one nanosecond.
     spin = uses_driver.spinner(shape.kernels, rounds=1000 * shape.kernel_us)
 
     def step() -> None:
