@@ -52,3 +52,8 @@ fn no_crate_has_an_import_circle() {
 fn share_is_the_model_then_the_limiter_then_the_ledger() {
     assert_layers("share", &[&["model"], &["limiter"], &["ledger"], &["compat"]]);
 }
+
+#[test]
+fn the_simulated_cuda_library_is_base_then_state_then_ops_then_api() {
+    assert_layers("simulator/cuda", &[&["base"], &["state"], &["ops"], &["api"]]);
+}

@@ -1,6 +1,7 @@
 //! Runs `examples/kueue` against a real Kueue, the real scheduler and the chart in dra mode.
 //!
-//! `cargo run --example kueue -- CHART MANAGER`, with Kueue's Helm chart and a static build of its manager.
+//! Run it with `cargo run --example kueue -- CHART MANAGER`, where CHART is Kueue's Helm chart and MANAGER is a
+//! static build of its manager. It is not a test, because the test tools include neither.
 
 use std::fs;
 
@@ -9,7 +10,9 @@ use cluster_tests::*;
 use ld_preload_tests::stdout_of;
 use serde_json::{Value, json};
 
+/// Kueue's objects are under this path in the API.
 const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
+/// Kueue's manager looks for a certificate in this folder.
 const CERTIFICATES: &str = "/etc/kueue/metrics/certs";
 
 fn main() {
@@ -30,7 +33,10 @@ fn main() {
         let usage =
             cluster.plane.get(&format!("{KUEUE}/clusterqueues/{queue}"))["status"]["flavorsUsage"][0].clone();
         let total = |name: &str| {
-            items(&usage["resources"]).iter().find(|it| it["name"] == name).map(|it| it["total"].clone())
+            items(&usage["resources"])
+                .iter()
+                .find(|used| used["name"] == name)
+                .map(|used| used["total"].clone())
         };
         json!([total("aliquot.dev/memory-mib"), total("aliquot.dev/cores")])
     };
@@ -44,11 +50,9 @@ fn main() {
     wait_until("the Deployment's charge", json!(["8192", "20"]), || charged("product-guaranteed"));
     wait_until("the pods", [2, 2], || ["research", "product"].map(placed));
     let workloads = cluster.plane.list(&format!("{KUEUE}/workloads"));
-    assert!(
-        workloads
-            .iter()
-            .all(|it| it["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"].is_object())
-    );
+    assert!(workloads.iter().all(|workload| {
+        workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"].is_object()
+    }));
     println!("A Job and a Deployment are charged once, admitted with a topology, and placed.");
 
     let job = |name: &str, namespace: &str, queue: &str, mib: u64| {
@@ -59,17 +63,19 @@ fn main() {
             mib.into();
         apply(job.to_string())
     };
-    job("opportunist", "research", "borrowing", 20001);
-    wait_until("the loan", json!(["40002", "50"]), || charged("research-borrowing"));
+    job("borrower", "research", "borrowing", 20001);
+    wait_until("the borrower's charge", json!(["40002", "50"]), || charged("research-borrowing"));
     job("owner", "product", "guaranteed", 15001);
     let is_suspended =
-        || cluster.plane.get("/apis/batch/v1/namespaces/research/jobs/opportunist")["spec"]["suspend"].take();
-    wait_until("the loan to be called in", true, is_suspended);
+        || cluster.plane.get("/apis/batch/v1/namespaces/research/jobs/borrower")["spec"]["suspend"].take();
+    wait_until("the borrower to be preempted", true, is_suspended);
     wait_until("the owner's charge", json!(["38194", "70"]), || charged("product-guaranteed"));
     println!("A team borrows idle quota, and its owner takes it back.");
 }
 
-/// With no pod network, Kueue runs on loopback and its webhooks are reached by URL.
+/// Installs Kueue's types and webhooks, and starts its manager.
+///
+/// There is no pod network, so the manager listens on loopback, and the API server reaches it by URL.
 fn start_kueue(cluster: &Cluster, chart: &str, manager: &str) -> Container {
     let (dir, [port]) = (cluster.plane.dir().join("kueue"), free_ports());
     let [certificate, key] = new_certificate("IP:127.0.0.1");
@@ -103,7 +109,7 @@ fn start_kueue(cluster: &Cluster, chart: &str, manager: &str) -> Container {
         cluster.create("", object).unwrap();
     }
     wait_for("Kueue's types", || cluster.kubectl("get workloads.v1beta2.kueue.x-k8s.io"));
-    // It is in a container because it looks for a certificate under /etc.
+    // The manager runs in a container, because it looks for a certificate under /etc.
     let mut run = docker("run --detach --network host --user 0 --env KUBECONFIG=/kubeconfig");
     for (host, inside) in [
         (dir, CERTIFICATES),

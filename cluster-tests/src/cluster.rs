@@ -1,5 +1,7 @@
-//! A cluster with the chart installed by Helm, its pods running under their own service accounts, and a
-//! strict namespace for the tests' pods.
+//! A test cluster: a control plane, nodes, and the chart as Helm installs it.
+//!
+//! The webhook and the agents run in Docker, from the chart's own pod specs and under their own service
+//! accounts. `pods` adds the methods for the pods that a test creates.
 
 use std::fmt::Display;
 use std::fs;
@@ -7,45 +9,52 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::MutexGuard;
 
-use ld_preload_tests::{Rig, repository, stdout_of, wall_clock_turn};
+use ld_preload_tests::{TestMachine, lock_timed_tests, repository, stdout_of};
 use serde_json::{Value, json};
 
-use crate::kubelet::{claims_of, path_of};
+use crate::control_plane::{ControlPlane, Kubernetes};
+use crate::images::aliquot_image;
+use crate::json::{items, text};
+use crate::kubelet::{Node, RunningPod};
+use crate::manifests::pod;
+use crate::namespaces::{NAMESPACE, SYSTEM};
+use crate::network::{free_ports, http};
+use crate::plugin::Plugin;
 use crate::service::Service;
-use crate::*;
+use crate::wait::{wait_for, wait_until};
 
-/// It enforces the `restricted` security standard.
-pub const NAMESPACE: &str = "team";
-/// The chart's.
-pub const SYSTEM: &str = "aliquot-system";
-/// The chart gives every node the same paths. Here nodes share a machine, so each puts its name in for this.
+/// The chart gives every node the same paths, but here all nodes share one file system. The paths therefore
+/// contain this placeholder, which is replaced by the node's name when a pod starts.
 const ANY_NODE: &str = "ANY-NODE";
 
-/// One of the chart's pods.
+/// Holds one of the chart's running pods: a webhook replica or an agent.
 pub struct Server {
-    /// Its containers.
+    /// The pod and its containers.
     pub running: RunningPod,
-    /// Where it listens, on loopback.
+    /// The port on loopback on which the pod listens.
     pub port: u16,
 }
 
-/// Everything is stopped when it is dropped.
+/// Holds a running cluster, and stops everything in it when dropped.
 pub struct Cluster {
-    /// Clear it to stop the webhook.
+    /// The webhook's replicas. A test clears this list to stop the webhook.
     pub webhooks: Vec<Server>,
-    /// One for each node.
+    /// The agents, in the order of `nodes`.
     pub agents: Vec<Server>,
-    /// The first is called `node-0`.
+    /// The nodes, which are called `node-0`, `node-1` and so on.
     pub nodes: Vec<Node>,
-    /// Kubernetes itself.
+    /// The control plane.
     pub plane: ControlPlane,
     service: Option<Service>,
+    /// The values with which the chart was installed.
     values: Value,
-    _turn: MutexGuard<'static, ()>,
+    /// A cluster keeps the processors busy, so only one runs at a time, and no timed test runs beside it.
+    _exclusive: MutexGuard<'static, ()>,
 }
 
 impl Cluster {
-    /// With one node, whose agent is ready. `values` are the chart's, and by default give it one card of 16Gi.
+    /// Starts a cluster with one node, installs the chart with `values`, and waits until the agent is ready.
+    /// Unless `values` say otherwise, the node has one simulated card of 16Gi.
     pub fn start(version: Kubernetes, values: Value) -> Self {
         let mut cluster = Self::without_chart(version);
         cluster.install(values);
@@ -53,7 +62,7 @@ impl Cluster {
         cluster
     }
 
-    /// The same in dra mode, with these models and sizes of card.
+    /// Starts a cluster in dra mode, whose nodes have cards of these models and sizes.
     pub fn sharing(cards: &[(&str, &str)], mut values: Value) -> Self {
         values["mode"] = "dra".into();
         values["simulatedCards"] =
@@ -61,9 +70,9 @@ impl Cluster {
         Self::start(Kubernetes::Sharing, values)
     }
 
-    /// With the namespaces, and nothing of aliquot's.
+    /// Starts a cluster that has the two namespaces, but no nodes and nothing of aliquot.
     pub fn without_chart(version: Kubernetes) -> Self {
-        let turn = wall_clock_turn();
+        let exclusive = lock_timed_tests();
         aliquot_image();
         let plane = ControlPlane::start(version);
         for (name, level) in [(NAMESPACE, "restricted"), (SYSTEM, "privileged")] {
@@ -71,10 +80,10 @@ impl Cluster {
             plane.call("POST", "/api/v1/namespaces", &json!({ "metadata": metadata })).unwrap();
         }
         let (webhooks, agents, nodes) = Default::default();
-        Self { webhooks, agents, nodes, plane, service: None, values: Value::Null, _turn: turn }
+        Self { webhooks, agents, nodes, plane, service: None, values: Value::Null, _exclusive: exclusive }
     }
 
-    /// `helm WORDS`, about the chart's namespace.
+    /// Returns the command `helm WORDS`, for the chart's namespace.
     pub fn helm(&self, words: &str) -> Command {
         self.plane.client("clients/bin/helm", &format!("{words} --namespace {SYSTEM}"))
     }
@@ -93,7 +102,9 @@ impl Cluster {
     /// Returns the chart's `paths`, which keep each node's folders inside the control plane's own.
     pub fn node_paths(&self) -> Value {
         let root = self.plane.dir().join(ANY_NODE);
-        Value::from_iter(["kubelet", "cdi", "staticCdi", "state", "run"].map(|it| (it, json!(root.join(it)))))
+        Value::from_iter(
+            ["kubelet", "cdi", "staticCdi", "state", "run"].map(|name| (name, json!(root.join(name)))),
+        )
     }
 
     /// Adds a node and starts the pods of a chart that Helm has installed with these values.
@@ -115,7 +126,7 @@ impl Cluster {
             stored["metadata"]["annotations"]
                 .get("policy.aliquot.dev/main")
                 .map(drop)
-                .ok_or("it is not".into())
+                .ok_or("the pod was not mutated".into())
         });
     }
 
@@ -124,7 +135,8 @@ impl Cluster {
         *self.service.as_ref().unwrap().endpoints.lock().unwrap() = ports.into_iter().collect();
     }
 
-    /// Adds a node and starts its agent. In attach mode it has a device plugin that offers ten slices.
+    /// Adds a node and starts its agent. In attach mode the node offers ten of `nvidia.com/gpu`, as a device
+    /// plugin with time-slicing would.
     pub fn add_node(&mut self) {
         let name = format!("node-{}", self.nodes.len());
         let mut capacity = json!({ "cpu": "64", "memory": "512Gi", "pods": "500" });
@@ -144,7 +156,7 @@ impl Cluster {
         self.agents.push(agent);
     }
 
-    /// Kills a node's agent, does something, and starts the agent again from its pod as `edit` leaves that.
+    /// Kills a node's agent and starts it again. `edit` runs in between, and may change the agent's pod.
     pub fn restart_agent(&mut self, node: usize, edit: impl FnOnce(&mut Value)) {
         drop(self.agents.remove(node));
         let agent = self.start_agent(node, edit);
@@ -161,6 +173,7 @@ impl Cluster {
         self.route_to(self.webhooks.iter().map(|webhook| webhook.port));
     }
 
+    /// Starts the DaemonSet's pod on a node, and in dra mode registers it as the kubelet would.
     fn start_agent(&mut self, node: usize, edit: impl FnOnce(&mut Value)) -> Server {
         let mut pod = self.system_pods("aliquot-agent", &self.nodes[node].name, 1).remove(0);
         edit(&mut pod);
@@ -179,7 +192,8 @@ impl Cluster {
         });
     }
 
-    /// Waits until `count` of the chart's pods are placed, on one node if that is named.
+    /// Waits until `count` of the chart's pods with this name are placed, and returns them.
+    /// If `node` is not empty, only the pods on that node count.
     pub fn system_pods(&self, name: &str, node: &str, count: usize) -> Vec<Value> {
         let placed =
             if node.is_empty() { "spec.nodeName!%3D".into() } else { format!("spec.nodeName%3D{node}") };
@@ -191,7 +205,7 @@ impl Cluster {
         })
     }
 
-    /// Starts one of the chart's pods. With no pod network, it listens on a port of loopback.
+    /// Starts one of the chart's pods. There is no pod network, so it is given a port on loopback.
     pub fn start_server(&self, pod: &Value) -> Server {
         let ([port], node) = (free_ports(), self.node_of(pod));
         let mut pod: Value = serde_json::from_str(&pod.to_string().replace(ANY_NODE, &node.name)).unwrap();
@@ -206,125 +220,63 @@ impl Cluster {
         Server { running: node.start(&self.plane, &pod), port }
     }
 
-    /// The node that a pod is bound to.
+    /// Returns the node that a pod is bound to.
     pub fn node_of(&self, pod: &Value) -> &Node {
         self.nodes.iter().find(|node| pod["spec"]["nodeName"] == node.name).expect("the pod is bound")
     }
 
-    /// The simulated cards of the first node.
-    pub fn cards(&self) -> Rig {
-        Rig::adopt(&self.machine_dir())
+    /// Opens the simulated cards of the first node.
+    pub fn cards(&self) -> TestMachine {
+        TestMachine::open(&self.machine_dir())
     }
 
-    /// The folder of the first node's simulated machine.
+    /// Returns the folder of the first node's simulated machine.
     pub fn machine_dir(&self) -> PathBuf {
         text(&self.agents[0].running.pod["spec"]["initContainers"][0]["command"][3]).into()
     }
 
-    /// `kubectl create FLAGS`. It gives the objects as the API server returned them.
+    /// Runs `kubectl create FLAGS` on a manifest, and returns the objects as the API server returned them.
     pub fn create(&self, flags: &str, manifest: impl Display) -> Result<Vec<Value>, String> {
         let (printed, _) = self
             .plane
             .kubectl(&format!("create --filename - --output json {flags}"), &manifest.to_string())?;
         let values = serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(Result::unwrap);
         Ok(values
-            .flat_map(|it| if it["kind"] == "List" { items(&it["items"]).to_vec() } else { vec![it] })
+            .flat_map(
+                |object| {
+                    if object["kind"] == "List" { items(&object["items"]).to_vec() } else { vec![object] }
+                },
+            )
             .collect())
     }
 
-    /// `kubectl apply`, which must succeed. It gives the warnings.
+    /// Runs `kubectl apply` on a manifest, which must succeed, and returns the warnings.
     #[track_caller]
     pub fn apply(&self, manifest: impl Display) -> String {
         self.plane.kubectl("apply --filename -", &manifest.to_string()).unwrap().1
     }
 
-    /// `kubectl WORDS`. It gives the output, or the complaint.
+    /// Runs `kubectl WORDS`, and returns its output or its error message.
     pub fn kubectl(&self, words: &str) -> Result<String, String> {
         self.plane.kubectl(words, "").map(|(output, _)| output)
-    }
-
-    /// The tests' pods.
-    pub fn pods(&self) -> Vec<Value> {
-        self.plane.list(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))
-    }
-
-    /// One of them.
-    #[track_caller]
-    pub fn pod(&self, name: &str) -> Value {
-        self.plane.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods/{name}"))
-    }
-
-    /// Waits for the scheduler to place a pod.
-    #[track_caller]
-    pub fn placed(&self, name: &str) -> Value {
-        wait_for(&format!("{name} to be placed"), || {
-            let pod = self.pod(name);
-            if pod["spec"]["nodeName"].is_string() { Ok(pod) } else { Err(pod["status"].to_string()) }
-        })
-    }
-
-    /// Waits for the scheduler to find no place for a pod that has its claim, and gives its reason.
-    #[track_caller]
-    pub fn unschedulable(&self, name: &str) -> String {
-        wait_for(&format!("{name} to be unschedulable"), || {
-            let pod = self.pod(name);
-            assert!(pod["spec"]["nodeName"].is_null(), "{name} was placed");
-            let condition = &pod["status"]["conditions"][0];
-            let message = condition["message"].as_str().filter(|_| condition["reason"] == "Unschedulable");
-            let is_about_room = |it: &&str| it.contains("Insufficient") || it.contains("cannot allocate");
-            message.filter(is_about_room).map(str::to_owned).ok_or(condition.to_string())
-        })
-    }
-
-    /// Waits for the scheduler to place a pod, and starts what the API server has stored.
-    #[track_caller]
-    pub fn run_pod(&self, name: &str) -> RunningPod {
-        let pod = self.placed(name);
-        self.node_of(&pod).start(&self.plane, &pod)
-    }
-
-    /// Stops a pod, unprepares its claims, and removes it.
-    pub fn finish(&self, running: RunningPod) {
-        let (pod, claims) = (running.pod.clone(), claims_of(&self.plane, &running.pod));
-        drop(running);
-        self.node_of(&pod).plugin.iter().for_each(|plugin| plugin.unprepare(&claims));
-        self.remove(&pod);
-    }
-
-    /// Removes a pod at once.
-    pub fn remove(&self, pod: &Value) {
-        self.plane.call("DELETE", &path_of(pod), &json!({ "gracePeriodSeconds": 0 })).unwrap();
-    }
-
-    /// The claim of a pod that is placed.
-    #[track_caller]
-    pub fn claim(&self, name: &str) -> Value {
-        claims_of(&self.plane, &self.placed(name)).remove(0)
-    }
-
-    /// The messages of aliquot's Events about an object.
-    pub fn events(&self, name: &str) -> String {
-        let events = self
-            .plane
-            .list(&format!("/api/v1/events?fieldSelector=source%3Daliquot,involvedObject.name%3D{name}"));
-        events
-            .iter()
-            .map(|event| format!("{}: {}\n", text(&event["reason"]), text(&event["message"])))
-            .collect()
     }
 }
 
 impl Server {
-    /// The body at a path, or why there is none.
+    /// Returns the body that the server has at `path`, or else the text of the error.
     pub fn fetch(&self, path: &str) -> String {
         let scheme =
             if self.running.pod["spec"]["containers"][0]["name"] == "webhook" { "https" } else { "http" };
         let response = http().get(format!("{scheme}://127.0.0.1:{}{path}", self.port)).call();
-        response.and_then(|mut it| it.body_mut().read_to_string()).unwrap_or_else(|error| error.to_string())
+        response
+            .and_then(|mut response| response.body_mut().read_to_string())
+            .unwrap_or_else(|error| error.to_string())
     }
 }
 
 impl Drop for Cluster {
+    /// Prints the servers' logs if the test has failed. Otherwise it fails the test if a server panicked, or if
+    /// the chart gave it too few permissions.
     fn drop(&mut self) {
         for server in self.webhooks.iter().chain(self.agents.iter().take(2)) {
             let log = server.running.main().log();

@@ -1,102 +1,53 @@
-//! etcd, kube-apiserver, kube-controller-manager and kube-scheduler as plain processes.
+//! Runs etcd, kube-apiserver, kube-controller-manager and kube-scheduler as plain processes on loopback.
+//! `scripts/install-test-tools` provides the programs.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+use std::process::{Command, Stdio};
 
 use ld_preload_tests::{stdout_of, tool};
 use serde_json::{Value, json};
 
-use crate::{items, wait_for};
+use crate::daemon::Daemon;
+use crate::json::items;
+use crate::namespaces::NAMESPACE;
+use crate::network::{free_ports, http};
+use crate::wait::wait_for;
 
+/// Only these controllers run. The node controllers are left out, because no node sends heartbeats.
 const CONTROLLERS: &str = "serviceaccount,resourcequota,deployment,replicaset,daemonset,job,disruption,\
     garbagecollector,root-ca-cert-publisher";
-/// Far above the defaults, so that neither is what a benchmark measures.
-const CLIENT: &str = "--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000";
+/// The scheduler and the controller manager get these flags. Their rate limits are far above the defaults, so
+/// that a benchmark does not merely measure those limits.
+const CLIENT_FLAGS: &str = "--leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000";
 
-/// Which control plane to start.
+/// Chooses which control plane to start.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kubernetes {
-    /// The oldest that can be had, from 1.28 on.
+    /// This is the oldest supported release that the test tools have.
     Oldest,
-    /// 1.34 as it comes.
+    /// This is release 1.34 with its default feature gates.
     Plain,
-    /// 1.34 with consumable capacity.
+    /// This is release 1.34 with `DRAConsumableCapacity`, which dra mode needs.
     Sharing,
 }
 
-/// A process that is killed when dropped.
-pub struct Daemon(pub Child);
-
-impl Daemon {
-    /// Starts a command with its output in a file.
-    pub fn start(command: &mut Command, log: &Path) -> Self {
-        let log = File::create(log).unwrap();
-        Self(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Everything is stopped when it is dropped.
+/// Holds a running control plane, and stops it when dropped.
 pub struct ControlPlane {
     processes: Vec<(&'static str, Daemon)>,
     dir: tempfile::TempDir,
     version: Kubernetes,
-    /// The API server's.
+    /// The API server listens on this port.
     pub port: u16,
 }
 
-/// Ports that nothing on loopback is using.
-pub fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap().port())
-}
-
-/// A client for servers on loopback, whose certificates the tests have no use for.
-pub fn http() -> &'static ureq::Agent {
-    static AGENT: LazyLock<ureq::Agent> = LazyLock::new(|| {
-        #[expect(deprecated, reason = "the workspace builds no other provider")]
-        let crypto = rustls::crypto::ring::default_provider().into();
-        let tls = ureq::tls::TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(crypto)
-            .disable_verification(true)
-            .build();
-        let config = ureq::Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
-        config.max_idle_connections(64).max_idle_connections_per_host(32).build().into()
-    });
-    &AGENT
-}
-
 impl ControlPlane {
-    /// Returns once the API server is ready.
+    /// Starts a control plane, and returns once the API server is ready.
     pub fn start(version: Kubernetes) -> Self {
         let [etcd, peer, port] = free_ports();
         let mut plane = Self { dir: tempfile::tempdir().unwrap(), processes: Vec::new(), version, port };
-        let users = [("admin", "system:masters"), ("system:kube-controller-manager", "system:authenticated")];
-        let cluster =
-            json!({ "server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true });
-        for (user, _) in users {
-            let kubeconfig = json!({
-                "apiVersion": "v1", "kind": "Config", "current-context": "test",
-                "clusters": [{ "name": "test", "cluster": cluster }],
-                "users": [{ "name": "test", "user": { "token": user } }],
-                "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": crate::NAMESPACE } }],
-            });
-            fs::write(plane.dir().join(user.replace(':', "-")), kubeconfig.to_string()).unwrap();
-        }
-        let tokens = users.map(|(user, group)| format!("{user},{user},{user},{group}\n")).concat();
-        fs::write(plane.dir().join("tokens"), tokens).unwrap();
-        stdout_of(Command::new("openssl").args(["genrsa", "-out", "accounts.key"]).current_dir(plane.dir()));
+        plane.write_credentials();
 
         plane.spawn(
             "etcd",
@@ -115,22 +66,22 @@ impl ControlPlane {
              --endpoint-reconciler-type=none --disable-admission-plugins=TaintNodesByCondition"
         ));
         wait_for("the API server", || {
-            plane.call("GET", "/readyz", &Value::Null).map_err(|it| it + &plane.log("kube-apiserver"))
+            plane.call("GET", "/readyz", &Value::Null).map_err(|error| error + &plane.log("kube-apiserver"))
         });
 
         let claims = if version == Kubernetes::Oldest { "" } else { ",resource-claim-controller" };
         plane.spawn(
             "kube-controller-manager",
             &format!(
-                "--kubeconfig=system-kube-controller-manager {CLIENT} --use-service-account-credentials \
+                "--kubeconfig=system-kube-controller-manager {CLIENT_FLAGS} --use-service-account-credentials \
              --root-ca-file=certs/apiserver.crt --controllers={CONTROLLERS}{claims}"
             ),
         );
-        plane.spawn("kube-scheduler", &format!("--kubeconfig=admin {CLIENT}"));
+        plane.spawn("kube-scheduler", &format!("--kubeconfig=admin {CLIENT_FLAGS}"));
         plane
     }
 
-    /// Starts the scheduler again, with these profiles.
+    /// Restarts the scheduler with this `KubeSchedulerConfiguration`, in YAML.
     pub fn configure_scheduler(&mut self, configuration: &str) {
         let client = "clientConnection: {kubeconfig: admin, qps: 1000, burst: 1000}";
         fs::write(self.dir().join("scheduler.yaml"), format!("{configuration}\n{client}\n")).unwrap();
@@ -138,41 +89,41 @@ impl ControlPlane {
         self.spawn("kube-scheduler", "--config=scheduler.yaml --leader-elect=false --secure-port=0");
     }
 
-    /// A folder that lasts as long as it does.
+    /// Returns a temporary folder that lasts as long as the control plane.
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }
 
-    /// The administrator's kubeconfig.
+    /// Returns the path of the administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
         self.dir().join("admin")
     }
 
-    /// What one of its programs has printed.
+    /// Returns all that one of the control plane's programs has printed.
     pub fn log(&self, program: &str) -> String {
         fs::read_to_string(self.dir().join(format!("{program}.log"))).unwrap_or_default()
     }
 
-    /// `PROGRAM WORDS`, for a program from the test tools that finds this cluster in its environment.
+    /// Returns the command `PROGRAM WORDS`, for one of the test tools, with `KUBECONFIG` set to this cluster.
     pub fn client(&self, program: &str, words: &str) -> Command {
         let mut command = Command::new(tool(program));
         command.args(words.split_whitespace()).env("KUBECONFIG", self.kubeconfig()).env("HOME", self.dir());
         command
     }
 
-    /// Runs `kubectl WORDS` on `input`, and gives its output and its warnings, or its complaint.
+    /// Runs `kubectl WORDS` on `input`, and returns its output and its warnings, or else its error message.
     pub fn kubectl(&self, words: &str, input: &str) -> Result<(String, String), String> {
         let mut command = self.client("conda/bin/kubectl", words);
         let mut kubectl =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        // If it has failed already, its output says why.
+        // The write fails only if kubectl has already exited, and then its output says why.
         let _ = kubectl.stdin.take().unwrap().write_all(input.as_bytes());
         let output = kubectl.wait_with_output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         if output.status.success() { Ok((stdout, stderr)) } else { Err(stderr) }
     }
 
-    /// A request as the administrator, for where `kubectl` would be too slow. A PATCH is a merge patch.
+    /// Sends a request as the administrator, which is much faster than `kubectl`. A PATCH is a merge patch.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Result<Value, String> {
         let request = ureq::http::Request::builder()
             .method(method)
@@ -192,18 +143,38 @@ impl ControlPlane {
         }
     }
 
-    /// The object at a path.
+    /// Returns the object at an API path.
     #[track_caller]
     pub fn get(&self, path: &str) -> Value {
         self.call("GET", path, &Value::Null).unwrap()
     }
 
-    /// The objects at a path.
+    /// Returns the objects in the list at an API path.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
         items(&self.get(path)["items"]).to_vec()
     }
 
+    /// Writes a kubeconfig and a token for each user, and the key that signs service account tokens.
+    fn write_credentials(&self) {
+        let users = [("admin", "system:masters"), ("system:kube-controller-manager", "system:authenticated")];
+        let cluster =
+            json!({ "server": format!("https://127.0.0.1:{}", self.port), "insecure-skip-tls-verify": true });
+        for (user, _) in users {
+            let kubeconfig = json!({
+                "apiVersion": "v1", "kind": "Config", "current-context": "test",
+                "clusters": [{ "name": "test", "cluster": cluster }],
+                "users": [{ "name": "test", "user": { "token": user } }],
+                "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": NAMESPACE } }],
+            });
+            fs::write(self.dir().join(user.replace(':', "-")), kubeconfig.to_string()).unwrap();
+        }
+        let tokens = users.map(|(user, group)| format!("{user},{user},{user},{group}\n")).concat();
+        fs::write(self.dir().join("tokens"), tokens).unwrap();
+        stdout_of(Command::new("openssl").args(["genrsa", "-out", "accounts.key"]).current_dir(self.dir()));
+    }
+
+    /// Starts one program of the control plane, in the chosen release.
     fn spawn(&mut self, program: &'static str, flags: &str) {
         let is_oldest = self.version == Kubernetes::Oldest && program != "etcd";
         let mut command =

@@ -1,48 +1,50 @@
-//! Plays the kubelet: starts a stored pod in Docker with exactly the volumes, user, command and CDI devices
-//! that it names. It also plays the device plugin, for a container that asks for `nvidia.com/gpu`.
+//! Plays the kubelet. It starts a stored pod in Docker with exactly the volumes, user, command and devices that
+//! the pod names, and reports the pod's status to the API server.
 
 use std::collections::HashMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
 use ld_preload_tests::stdout_of;
 use serde_json::{Value, json};
 
-use crate::{Container, ControlPlane, Plugin, docker, items, text, volumes};
+use crate::control_plane::ControlPlane;
+use crate::docker::{Container, docker};
+use crate::json::{items, text};
+use crate::plugin::Plugin;
+use crate::{docker_flags, volumes};
 
-/// One node's folders on this machine.
+/// Represents a node, which is a folder on this machine.
 pub struct Node {
-    /// Its name in the cluster.
+    /// The node's name in the cluster.
     pub name: String,
-    /// It has the folders `kubelet`, `cdi`, `state` and `run`.
+    /// The folder that holds the node's folders `kubelet`, `cdi`, `state` and `run`.
     pub root: PathBuf,
-    /// In dra mode, once the agent has registered.
+    /// The connection to the agent. It exists only in dra mode, once the agent has registered.
     pub plugin: Option<Plugin>,
 }
 
-/// A pod's containers, which are removed when it is dropped.
+/// Holds a pod's containers, and removes them when dropped.
 pub struct RunningPod {
-    /// As it was started.
+    /// The pod as it was when it started.
     pub pod: Value,
-    /// What each init container printed.
+    /// The output of each init container that ran to completion.
     pub init_output: Vec<String>,
     containers: Vec<(String, Container)>,
 }
 
 impl RunningPod {
-    /// The running container with this name.
+    /// Returns the running container with this name.
     pub fn container(&self, name: &str) -> &Container {
         &self.containers.iter().find(|(known, _)| known == name).expect("the container is running").1
     }
 
-    /// The last container.
+    /// Returns the pod's last container.
     pub fn main(&self) -> &Container {
         &self.containers.last().expect("a container is running").1
     }
 }
 
-/// The API's path for a pod.
+/// Returns a pod's path in the API.
 pub fn path_of(pod: &Value) -> String {
     format!(
         "/api/v1/namespaces/{}/pods/{}",
@@ -51,7 +53,7 @@ pub fn path_of(pod: &Value) -> String {
     )
 }
 
-/// A pod's ResourceClaims.
+/// Returns a pod's ResourceClaims.
 pub fn claims_of(plane: &ControlPlane, pod: &Value) -> Vec<Value> {
     let claims =
         format!("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims", text(&pod["metadata"]["namespace"]));
@@ -60,11 +62,14 @@ pub fn claims_of(plane: &ControlPlane, pod: &Value) -> Vec<Value> {
 }
 
 impl Node {
-    /// Starts a pod that is bound to it, and reports that it runs.
+    /// Prepares the claims of a pod that is bound to this node, starts its containers, and reports it as running.
     pub fn start(&self, plane: &ControlPlane, pod: &Value) -> RunningPod {
         let (volumes, claims) = (self.provide_volumes(plane, pod), claims_of(plane, pod));
-        let prepared =
-            self.plugin.iter().filter(|_| !claims.is_empty()).flat_map(|it| it.prepare(&claims).unwrap());
+        let prepared = self
+            .plugin
+            .iter()
+            .filter(|_| !claims.is_empty())
+            .flat_map(|plugin| plugin.prepare(&claims).unwrap());
         let devices: Vec<Value> = prepared.flat_map(Result::unwrap).collect();
 
         let mut running = RunningPod { pod: pod.clone(), containers: Vec::new(), init_output: Vec::new() };
@@ -74,32 +79,29 @@ impl Node {
         {
             let mut reports = Vec::new();
             for container in items(&pod["spec"][list]) {
-                let is_awaited = list == "initContainers" && container["restartPolicy"] != "Always";
-                let mut run = docker(if is_awaited { "run --rm" } else { "run --detach" });
-                confine(&mut run, pod, container);
-                for mount in items(&container["volumeMounts"]) {
-                    let mut source = volumes[text(&mount["name"])].clone();
-                    source.extend(mount["subPath"].as_str());
-                    bind(&mut run, &source, text(&mount["mountPath"]), mount["readOnly"] == true);
-                }
-                self.apply_cdi(&mut run, container, &devices);
+                let runs_to_completion = list == "initContainers" && container["restartPolicy"] != "Always";
+                let mut run = docker(if runs_to_completion { "run --rm" } else { "run --detach" });
+                docker_flags::add_security(&mut run, pod, container);
+                docker_flags::add_environment(&mut run, pod, container);
+                docker_flags::add_mounts(&mut run, container, &volumes);
+                docker_flags::add_devices(&mut run, container, &devices, &self.root.join("cdi"));
                 let mut words =
                     items(&container["command"]).iter().chain(items(&container["args"])).map(text);
                 run.args([
                     "--entrypoint",
-                    words.next().expect("it names its command"),
+                    words.next().expect("the container names its command"),
                     text(&container["image"]),
                 ])
                 .args(words);
 
                 let mut report = json!({ "name": container["name"], "image": container["image"], "imageID": "", "ready": true, "restartCount": 0 });
-                if is_awaited {
+                if runs_to_completion {
                     running.init_output.push(stdout_of(&mut run));
                     report["state"] = json!({ "terminated": { "exitCode": 0 } });
                 } else {
                     let started = Container::start(&mut run);
-                    (report["state"], report["containerID"]) =
-                        (json!({ "running": {} }), format!("docker://{}", started.0).into());
+                    report["state"] = json!({ "running": {} });
+                    report["containerID"] = format!("docker://{}", started.0).into();
                     running.containers.push((text(&container["name"]).to_owned(), started));
                 }
                 reports.push(report);
@@ -110,82 +112,14 @@ impl Node {
         running
     }
 
-    /// Makes a pod's volumes, or updates those that follow the API server.
+    /// Creates a pod's volumes, or updates their files from the API server. Returns their folders by name.
     pub fn provide_volumes(&self, plane: &ControlPlane, pod: &Value) -> HashMap<String, PathBuf> {
-        let provide = |it: &Value| {
-            (text(&it["name"]).to_owned(), volumes::provide(plane, &self.root.join("kubelet"), pod, it))
+        let provide = |volume: &Value| {
+            (
+                text(&volume["name"]).to_owned(),
+                volumes::provide(plane, &self.root.join("kubelet"), pod, volume),
+            )
         };
         items(&pod["spec"]["volumes"]).iter().map(provide).collect()
     }
-
-    fn apply_cdi(&self, run: &mut Command, container: &Value, devices: &[Value]) {
-        let is_named = |device: &&Value| {
-            items(&container["resources"]["claims"])
-                .iter()
-                .any(|it| items(&device["requestNames"]).contains(&it["request"]))
-        };
-        let mut ids = Vec::from_iter(
-            devices.iter().filter(is_named).flat_map(|it| items(&it["cdiDeviceIds"])).map(text),
-        );
-        ids.extend((container["resources"]["limits"]["nvidia.com/gpu"] == "1").then_some("nvidia.com/gpu=0"));
-        for id in ids {
-            let (kind, name) = id.split_once('=').unwrap();
-            let files = fs::read_dir(self.root.join("cdi")).unwrap().flatten().map(|entry| entry.path());
-            let specs = files.filter_map(|path| serde_json::from_slice::<Value>(&fs::read(path).ok()?).ok());
-            let edits = specs.filter(|spec| spec["kind"] == kind).find_map(|spec| {
-                let device = items(&spec["devices"]).iter().find(|device| device["name"] == name)?;
-                Some([spec["containerEdits"].clone(), device["containerEdits"].clone()])
-            });
-            for edits in edits.unwrap_or_else(|| panic!("no CDI spec has {id}")) {
-                run.args(items(&edits["env"]).iter().map(|variable| format!("--env={}", text(variable))));
-                for mount in items(&edits["mounts"]) {
-                    let is_read_only = items(&mount["options"]).contains(&"ro".into());
-                    bind(
-                        run,
-                        Path::new(text(&mount["hostPath"])),
-                        text(&mount["containerPath"]),
-                        is_read_only,
-                    );
-                }
-            }
-        }
-    }
-}
-
-fn confine(run: &mut Command, pod: &Value, container: &Value) {
-    let spec = &pod["spec"];
-    let security = |key: &str| container["securityContext"].get(key).unwrap_or(&spec["securityContext"][key]);
-    let user = match security("runAsUser").as_u64() {
-        Some(user) => user.to_string(),
-        None => stdout_of(docker("image inspect --format {{.Config.User}}").arg(text(&container["image"])))
-            .trim()
-            .to_owned(),
-    };
-    let is_surely_not_root = user.split(':').next().unwrap().parse().is_ok_and(|id: u32| id != 0);
-    assert!(
-        is_surely_not_root || security("runAsNonRoot") != true,
-        "a kubelet would refuse the user {user:?}"
-    );
-
-    run.args(["--user", &user, "--network", if spec["hostNetwork"] == true { "host" } else { "none" }]);
-    run.args((spec["hostPID"] == true).then_some("--pid=host"));
-    run.args((security("readOnlyRootFilesystem") == true).then_some("--read-only"));
-    run.args((security("allowPrivilegeEscalation") == false).then_some("--security-opt=no-new-privileges"));
-    for change in ["drop", "add"] {
-        run.args(
-            items(&security("capabilities")[change])
-                .iter()
-                .map(|name| format!("--cap-{change}={}", text(name))),
-        );
-    }
-    for variable in items(&container["env"]) {
-        let value = variable["value"]
-            .as_str()
-            .unwrap_or_else(|| volumes::field(pod, &variable["valueFrom"]["fieldRef"]));
-        run.arg(format!("--env={}={value}", text(&variable["name"])));
-    }
-}
-
-fn bind(run: &mut Command, source: &Path, target: &str, is_read_only: bool) {
-    run.arg(format!("--mount=type=bind,source={},target={target},readonly={is_read_only}", source.display()));
 }

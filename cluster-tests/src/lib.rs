@@ -1,62 +1,50 @@
-//! A real control plane on loopback, and a stand-in for the kubelet that starts real Docker containers.
+//! The harness for tests and benchmarks that need Kubernetes.
+//!
+//! It runs a real control plane on loopback, and installs the real chart with Helm. There is no kubelet: the
+//! harness plays that part, and starts each pod's containers in Docker. A test begins with a [`Cluster`].
+//!
+//! Each module imports only from the rows above its own:
+//!
+//! | Modules | Job |
+//! | --- | --- |
+//! | `certificate`, `daemon`, `docker`, `json`, `namespaces`, `network`, `service`, `wait` | Provide small helpers. |
+//! | `control_plane`, `images`, `plugin` | Run Kubernetes, build the images, and call the agent over gRPC. |
+//! | `manifests`, `volumes` | Make the objects that tests apply, and the files that pods mount. |
+//! | `docker_flags` | Translates a container's spec for `docker run`. |
+//! | `kubelet` | Starts pods. |
+//! | `cluster` | Puts the parts together, with the chart's own pods. |
+//! | `pods`, `prometheus` | Give tests more to do with a running cluster. |
 
 mod certificate;
 mod cluster;
 mod control_plane;
+mod daemon;
 mod docker;
+mod docker_flags;
+mod images;
+mod json;
 mod kubelet;
 mod manifests;
+mod namespaces;
+mod network;
 mod plugin;
+mod pods;
 mod prometheus;
 mod service;
 mod volumes;
-
-use std::time::{Duration, Instant};
+mod wait;
 
 pub use certificate::new_certificate;
-pub use cluster::{Cluster, NAMESPACE, SYSTEM, Server};
-pub use control_plane::{ControlPlane, Daemon, Kubernetes, free_ports, http};
-pub use docker::{Container, aliquot_image, docker, start_probe, workload_image};
+pub use cluster::{Cluster, Server};
+pub use control_plane::{ControlPlane, Kubernetes};
+pub use daemon::Daemon;
+pub use docker::{Container, docker, start_probe};
+pub use images::{aliquot_image, workload_image};
+pub use json::{items, text};
 pub use kubelet::{Node, RunningPod};
 pub use manifests::{example, example_objects, list, pod, yaml_objects};
+pub use namespaces::{NAMESPACE, SYSTEM};
+pub use network::{free_ports, http};
 pub use plugin::Plugin;
 pub use prometheus::Prometheus;
-use serde_json::Value;
-
-/// Polls until `check` has an answer. Its last error explains a time-out.
-#[track_caller]
-pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(90);
-    loop {
-        match check() {
-            Ok(answer) => return answer,
-            Err(error) => assert!(Instant::now() < deadline, "gave up waiting for {what}: {error}"),
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    }
-}
-
-/// Polls until `read` gives what is wanted.
-#[track_caller]
-pub fn wait_until<T: PartialEq<U> + std::fmt::Debug, U>(what: &str, wanted: U, mut read: impl FnMut() -> T) {
-    wait_for(what, || {
-        Some(read()).filter(|now| *now != wanted).map_or(Ok(()), |now| Err(format!("{now:?}")))
-    });
-}
-
-/// Polls until what `read` gives has `part` in it.
-#[track_caller]
-pub fn wait_for_text(part: &str, mut read: impl FnMut() -> String) {
-    wait_for(&format!("{part:?}"), || Some(read()).filter(|now| !now.contains(part)).map_or(Ok(()), Err));
-}
-
-/// The elements of a JSON list, or none.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A JSON string that must be there.
-#[track_caller]
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
-}
+pub use wait::{wait_for, wait_for_text, wait_until};

@@ -1,22 +1,22 @@
-//! What the tests apply.
+//! Builds the objects that tests apply, and reads them from `examples/`.
 
 use ld_preload_tests::repository;
 use serde_json::{Value, json};
 
-use crate::workload_image;
+use crate::images::workload_image;
 
-/// A manifest from `examples/`, with the tests' image in it.
+/// Returns a manifest from `examples/`, with the tests' image in place of `your-cuda-image`.
 pub fn example(file: &str) -> String {
     let manifest = std::fs::read_to_string(repository().join("examples").join(file)).unwrap();
     manifest.replace("your-cuda-image", workload_image())
 }
 
-/// The documents in a file from `examples/`.
+/// Returns the objects in a file from `examples/`.
 pub fn example_objects(file: &str) -> Vec<Value> {
     yaml_objects(&example(file))
 }
 
-/// The documents in a YAML text.
+/// Returns the objects in a YAML text that may have several documents.
 pub fn yaml_objects(text: &str) -> Vec<Value> {
     text.split("\n---\n")
         .map(|document| serde_saphyr::from_str(document).unwrap())
@@ -24,15 +24,15 @@ pub fn yaml_objects(text: &str) -> Vec<Value> {
         .collect()
 }
 
-/// A pod that meets the `restricted` standard, with a container `main` that sleeps. Keys without a domain
-/// are put in aliquot's.
+/// Returns a pod that meets the `restricted` security standard, with one container, `main`, that sleeps.
+/// An annotation's key gets the prefix `aliquot.dev/` unless it has a prefix already.
 pub fn pod(name: &str, annotations: Value) -> Value {
-    let in_domain = |(key, value): (&String, &Value)| {
+    let with_prefix = |(key, value): (&String, &Value)| {
         (if key.contains('/') { key.clone() } else { format!("aliquot.dev/{key}") }, value.clone())
     };
     json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": { "name": name, "annotations": Value::from_iter(annotations.as_object().unwrap().iter().map(in_domain)) },
+        "metadata": { "name": name, "annotations": Value::from_iter(annotations.as_object().unwrap().iter().map(with_prefix)) },
         "spec": {
             "securityContext": { "runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": { "type": "RuntimeDefault" } },
             "containers": [{
@@ -43,7 +43,7 @@ pub fn pod(name: &str, annotations: Value) -> Value {
     })
 }
 
-/// Several objects as one manifest.
+/// Combines several objects into one manifest.
 pub fn list(objects: impl IntoIterator<Item = Value>) -> Value {
     json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects) })
 }

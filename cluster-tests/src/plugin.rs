@@ -1,4 +1,7 @@
-//! Calls the agent as the kubelet does: with Go's gRPC, and the protocol definitions from a real kubelet.
+//! Calls the agent's Dynamic Resource Allocation (DRA) plugin as the kubelet does.
+//!
+//! The calls go through `grpcurl`, which uses Go's gRPC, with protocol definitions that are extracted from a real
+//! kubelet. They therefore share no code with the agent's side.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,21 +13,28 @@ use memchr::memmem;
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::{items, text, wait_for};
+use crate::json::{items, text};
+use crate::wait::wait_for;
 
 const PLUGIN: &str = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin";
 
-/// A `FileDescriptorSet`. With a name as its only entry, it is also an empty file's descriptor.
+/// Encodes protobuf's `FileDescriptorSet`.
+///
+/// A file's name is also field 1 of its descriptor, so this can encode the descriptor of an empty file too.
 #[derive(Message)]
 struct Files {
     #[prost(bytes = "vec", repeated, tag = "1")]
     files: Vec<Vec<u8>>,
 }
 
-/// A Go program carries the descriptor of each protocol, plainly or gzipped. The kubelet is read, never run.
+/// Holds the definitions of the registration and DRA protocols.
+///
+/// A Go program embeds the descriptor of each protocol that it uses, either plain or gzipped, so they can be
+/// found in the kubelet's binary. The kubelet is never run.
 static DEFINITIONS: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let kubelet = fs::read(tool("conda/bin/kubelet")).unwrap();
     let name = b"staging/src/k8s.io/kubelet/pkg/apis/pluginregistration/v1/api.proto";
+    // This descriptor starts with a tag, a length and its name, and ends with its syntax, `proto3`.
     let registration = &kubelet[memmem::find(&kubelet, name).unwrap() - 2..];
     let registration = &registration[..memmem::find(registration, b"\x06proto3").unwrap() + 7];
 
@@ -33,19 +43,20 @@ static DEFINITIONS: LazyLock<Vec<u8>> = LazyLock::new(|| {
         |at: usize| miniz_oxide::inflate::decompress_to_vec(&kubelet[at + gzip_header.len()..]).ok();
     let is_dra = |file: &Vec<u8>| memmem::find(file, b"\x1ek8s.io.kubelet.pkg.apis.dra.v1\x1a").is_some();
     let dra = memmem::find_iter(&kubelet, gzip_header).filter_map(inflate).find(is_dra).unwrap();
+    // The DRA descriptor imports this file only for options, so an empty file can replace it.
     let options =
         Files { files: vec![b"github.com/gogo/protobuf/gogoproto/gogo.proto".to_vec()] }.encode_to_vec();
     Files { files: vec![registration.to_vec(), options, dra] }.encode_to_vec()
 });
 
-/// A registered DRA plugin.
+/// Holds the connection to a registered DRA plugin.
 pub struct Plugin {
     socket: PathBuf,
     definitions: PathBuf,
 }
 
 impl Plugin {
-    /// Waits for a socket in the kubelet's folder, and registers whoever answers there.
+    /// Waits for a socket in the kubelet's folder, and registers the plugin that listens on it.
     pub fn register(kubelet_dir: &Path) -> Self {
         let definitions = kubelet_dir.join("definitions");
         fs::write(&definitions, &*DEFINITIONS).unwrap();
@@ -68,23 +79,28 @@ impl Plugin {
         })
     }
 
-    /// The devices for each claim, or why it has none.
+    /// Prepares claims, and returns each claim's devices or its error. The outer error is for the whole call.
     pub fn prepare(&self, claims: &[Value]) -> Result<Vec<Result<Vec<Value>, String>>, String> {
         let devices = |answer: Value| items(&answer["devices"]).to_vec();
-        Ok(self.about("NodePrepareResources", claims)?.into_iter().map(|it| it.map(devices)).collect())
+        Ok(self
+            .call_with_claims("NodePrepareResources", claims)?
+            .into_iter()
+            .map(|answer| answer.map(devices))
+            .collect())
     }
 
-    /// It must succeed.
+    /// Unprepares claims, and panics if any of them fails.
     pub fn unprepare(&self, claims: &[Value]) {
-        self.about("NodeUnprepareResources", claims)
+        self.call_with_claims("NodeUnprepareResources", claims)
             .unwrap()
             .into_iter()
             .for_each(|answer| _ = answer.unwrap());
     }
 
-    fn about(&self, method: &str, claims: &[Value]) -> Result<Vec<Result<Value, String>>, String> {
+    /// Calls a method of the DRA protocol, and returns its answer for each claim, in order.
+    fn call_with_claims(&self, method: &str, claims: &[Value]) -> Result<Vec<Result<Value, String>>, String> {
         let name = |claim: &Value| {
-            Value::from_iter(["namespace", "name", "uid"].map(|it| (it, claim["metadata"][it].clone())))
+            Value::from_iter(["namespace", "name", "uid"].map(|key| (key, claim["metadata"][key].clone())))
         };
         let answers = self.call(
             &format!("{PLUGIN}/{method}"),
@@ -98,7 +114,7 @@ impl Plugin {
         Ok(claims.iter().map(answer).collect())
     }
 
-    fn call(&self, method: &str, question: Value) -> Result<Value, String> {
+    fn call(&self, method: &str, request: Value) -> Result<Value, String> {
         // The kubelet dials the bare path, and Go's gRPC escapes that into the authority.
         let path = self.socket.to_str().unwrap();
         let mut grpcurl = Command::new(tool("clients/bin/grpcurl"));
@@ -110,7 +126,7 @@ impl Plugin {
             &path.replace('/', "%2F"),
             "-protoset",
         ]);
-        grpcurl.arg(&self.definitions).args(["-d", &question.to_string(), &format!("unix://{path}"), method]);
+        grpcurl.arg(&self.definitions).args(["-d", &request.to_string(), &format!("unix://{path}"), method]);
         let output = grpcurl.output().unwrap();
         serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8_lossy(&output.stderr).into())
     }

@@ -1,21 +1,26 @@
-//! A real Prometheus that scrapes a cluster's first agent as the ServiceMonitor would, and has the chart's alerts.
+//! Runs a real Prometheus with the chart's alerts. It scrapes a cluster's first agent as the ServiceMonitor would.
 
 use std::process::Command;
 
 use ld_preload_tests::{repository, tool};
 use serde_json::{Value, json};
 
-use crate::*;
+use crate::cluster::Cluster;
+use crate::daemon::Daemon;
+use crate::json::{items, text};
+use crate::namespaces::SYSTEM;
+use crate::network::{free_ports, http};
+use crate::wait::wait_for;
 
-/// It is stopped when dropped.
+/// Holds a running Prometheus, and stops it when dropped.
 pub struct Prometheus {
     _daemon: Daemon,
-    /// Where it answers.
+    /// The base URL of the server.
     pub url: String,
 }
 
 impl Prometheus {
-    /// It may not answer at once.
+    /// Starts Prometheus, without waiting until it is ready.
     pub fn start(cluster: &Cluster) -> Self {
         let ([port], dir) = (free_ports(), cluster.plane.dir());
         let target = json!({ "targets": [format!("127.0.0.1:{}", cluster.agents[0].port)], "labels": { "namespace": SYSTEM } });
@@ -34,17 +39,19 @@ impl Prometheus {
         }
     }
 
-    /// The value of each series in the answer, once there is one.
+    /// Waits until a PromQL query matches some series, and returns the value of each.
     #[track_caller]
     pub fn query(&self, query: &str) -> Vec<f64> {
         wait_for(query, || {
             let response = http().get(format!("{}/api/v1/query", self.url)).query("query", query).call();
-            let body =
-                response.and_then(|mut it| it.body_mut().read_to_string()).map_err(|it| it.to_string())?;
+            let body = response
+                .and_then(|mut response| response.body_mut().read_to_string())
+                .map_err(|error| error.to_string())?;
             let answer: Value = serde_json::from_str(&body).map_err(|_| body.clone())?;
             assert_eq!(answer["status"], "success", "{query}: {answer}");
             let series = items(&answer["data"]["result"]);
-            let values = Vec::from_iter(series.iter().map(|it| text(&it["value"][1]).parse().unwrap()));
+            let values =
+                Vec::from_iter(series.iter().map(|series| text(&series["value"][1]).parse().unwrap()));
             if values.is_empty() { Err(body) } else { Ok(values) }
         })
     }

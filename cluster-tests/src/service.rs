@@ -4,13 +4,15 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-/// It listens for as long as the tests run, since each cluster's Service has another address.
+/// Forwards a Service's connections. Its thread never stops, which is harmless because each cluster's Service
+/// has a different address.
 pub struct Service {
     /// The ports of the ready pods.
     pub endpoints: Arc<Mutex<Vec<u16>>>,
 }
 
 impl Service {
+    /// Listens on port 443 of the Service's cluster IP, which is a loopback address.
     pub fn listen(cluster_ip: &str) -> Self {
         let (listener, endpoints) =
             (TcpListener::bind((cluster_ip, 443)).unwrap(), Arc::<Mutex<Vec<u16>>>::default());
@@ -31,6 +33,7 @@ impl Service {
     }
 }
 
+/// Copies one direction of a connection on a new thread, until that direction is closed.
 fn relay(mut from: TcpStream, mut to: TcpStream) {
     thread::spawn(move || {
         let _ = to.set_nodelay(true);

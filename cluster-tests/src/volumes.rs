@@ -1,4 +1,4 @@
-//! A pod's volumes, in the places where the kubelet keeps them. An `emptyDir` is a plain folder.
+//! Creates a pod's volumes in the places where the kubelet keeps them. An `emptyDir` is a plain folder here.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::{ControlPlane, items, text};
+use crate::control_plane::ControlPlane;
+use crate::json::{items, text};
 
-/// Makes a volume, or brings its files up to date, and gives its folder.
+/// Creates a volume, or brings its files up to date, and returns its folder.
 pub fn provide(plane: &ControlPlane, kubelet_dir: &Path, pod: &Value, volume: &Value) -> PathBuf {
     if let Some(path) = volume["hostPath"]["path"].as_str() {
         if volume["hostPath"]["type"] == "DirectoryOrCreate" {
@@ -28,12 +29,12 @@ pub fn provide(plane: &ControlPlane, kubelet_dir: &Path, pod: &Value, volume: &V
         fs::set_permissions(&dir, Permissions::from_mode(0o777)).unwrap();
     } else {
         let sources = items(&volume["projected"]["sources"]).iter().chain([volume]);
-        swap_in(&dir, sources.flat_map(|source| files_of(plane, pod, source)));
+        replace_files(&dir, sources.flat_map(|source| files_of(plane, pod, source)));
     }
     dir
 }
 
-/// The value of a field that the downward API can give.
+/// Returns the field of a pod that a downward API `fieldRef` names.
 pub fn field<'a>(pod: &'a Value, reference: &Value) -> &'a str {
     let path = text(&reference["fieldPath"]);
     match path.strip_prefix("metadata.annotations['").and_then(|rest| rest.strip_suffix("']")) {
@@ -42,6 +43,7 @@ pub fn field<'a>(pod: &'a Value, reference: &Value) -> &'a str {
     }
 }
 
+/// Returns the name and contents of each file that one source of a volume provides.
 fn files_of(plane: &ControlPlane, pod: &Value, source: &Value) -> Vec<(String, Vec<u8>)> {
     let in_namespace = format!("/api/v1/namespaces/{}", text(&pod["metadata"]["namespace"]));
     let mut files = Vec::new();
@@ -67,14 +69,14 @@ fn files_of(plane: &ControlPlane, pod: &Value, source: &Value) -> Vec<(String, V
     files
 }
 
-/// As the kubelet does it: all files change at once, when one link does.
-fn swap_in(dir: &Path, files: impl Iterator<Item = (String, Vec<u8>)>) {
+/// Replaces all of a volume's files at once, as the kubelet does, by switching the link `..data` to a new folder.
+fn replace_files(dir: &Path, files: impl Iterator<Item = (String, Vec<u8>)>) {
     let version = format!("..{:x}", fastrand::u64(..));
     fs::create_dir(dir.join(&version)).unwrap();
     for (name, contents) in files {
         fs::write(dir.join(&version).join(&name), contents).unwrap();
         let _ = symlink(Path::new("..data").join(&name), dir.join(&name));
     }
-    symlink(version, dir.join("..draft")).unwrap();
-    fs::rename(dir.join("..draft"), dir.join("..data")).unwrap();
+    symlink(version, dir.join("..data_tmp")).unwrap();
+    fs::rename(dir.join("..data_tmp"), dir.join("..data")).unwrap();
 }

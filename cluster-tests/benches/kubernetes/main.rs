@@ -1,11 +1,12 @@
 //! Measures the webhook, the agent and packing against a real control plane, and prints Markdown tables.
+//!
+//! Run it with `cargo bench --bench kubernetes`. `docs/performance.md` has the results.
 
 mod agent;
 mod packing;
+mod table;
 mod webhook;
 mod workload;
-
-use std::time::Duration;
 
 use clap::Parser;
 
@@ -24,7 +25,7 @@ struct Options {
     only: Vec<Part>,
     #[command(flatten)]
     packing: packing::Options,
-    /// Cargo passes this
+    /// Ignored; `cargo bench` always passes this flag
     #[arg(long, hide = true)]
     bench: bool,
 }
@@ -42,13 +43,4 @@ fn main() {
     if is_wanted(Part::Packing) {
         packing::print(&options.packing);
     }
-}
-
-fn print_heading(title: &str, columns: &[&str]) {
-    println!("\n## {title}\n\n| {} |\n|{}", columns.join(" | "), " --- |".repeat(columns.len()));
-}
-
-fn percentile_ms(times: &mut [Duration], percent: usize) -> f64 {
-    times.sort();
-    times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use cluster_tests::*;
 use serde_json::{Value, json};
 
-use crate::print_heading;
+use crate::table::print_heading;
 use crate::workload::{self, CARD_GIB, Share, Step};
 
 const PODS: &str = "/api/v1/namespaces/team/pods";
@@ -15,31 +15,38 @@ const CLAIMS: &str = "/apis/resource.k8s.io/v1/resourceclaims";
 #[derive(clap::Args)]
 #[group(id = "packing")]
 pub struct Options {
-    /// Each has 8 cards
+    /// The number of nodes, each with 8 cards
     #[arg(long, default_value_t = 50)]
     nodes: usize,
-    /// The pods that are there at once
+    /// The number of pods that exist at once
     #[arg(long, default_value_t = 400)]
     population: usize,
-    /// How many of them are replaced
+    /// The number of pods that are replaced after the cluster has filled
     #[arg(long, default_value_t = 200)]
     turnover: usize,
-    /// How many come at once
+    /// The numbers of pods that arrive together, with one run for each
     #[arg(long, value_delimiter = ',', default_value = "1,50")]
     bursts: Vec<usize>,
-    /// Measure only these
+    /// Measure only these strategies
     #[arg(long, value_delimiter = ',', default_value = "no-claims,whole,unsteered,packed,profile")]
     strategies: Vec<Strategy>,
+    /// The seed of the random workload
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
 
+/// Says how the pods ask for cards.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Strategy {
+    /// Pods ask for no card, which shows the scheduler's own speed
     NoClaims,
+    /// Each pod takes a whole card
     Whole,
+    /// Each pod has a share, on any card with room
     Unsteered,
+    /// Each pod has a share, on the fullest card with room on its node
     Packed,
+    /// Pods are packed, and also use the scheduler profile that fills one node at a time
     Profile,
 }
 
@@ -62,7 +69,7 @@ impl Strategy {
 }
 
 pub fn print(options: &Options) {
-    // The simulated driver keeps 128 MiB of a card.
+    // The simulated driver reserves 128 MiB, so add that to get the usable size.
     let size = format!("{}Mi", CARD_GIB * 1024 + 128);
     let mut cluster = Cluster::sharing(&[("A", size.as_str()); 8], json!({}));
     cluster.plane.configure_scheduler(&example("scheduler-profile.yaml"));
@@ -87,7 +94,8 @@ pub fn print(options: &Options) {
     }
 }
 
-/// Gives the time from the first arrival until the scheduler has decided on the last.
+/// Deletes and creates one step's pods. Returns the time from the first arrival until the scheduler has
+/// placed or rejected the last.
 fn play(plane: &ControlPlane, step: &Step, strategy: Strategy) -> Duration {
     let mut freed = Vec::new();
     for id in &step.departures {
@@ -100,7 +108,10 @@ fn play(plane: &ControlPlane, step: &Step, strategy: Strategy) -> Duration {
     for claim in freed {
         let path = format!("/apis/resource.k8s.io/v1/namespaces/{NAMESPACE}/resourceclaims/{claim}");
         poll(|| {
-            plane.call("GET", &path, &Value::Null).ok().is_none_or(|it| it["status"]["allocation"].is_null())
+            plane
+                .call("GET", &path, &Value::Null)
+                .ok()
+                .is_none_or(|claim| claim["status"]["allocation"].is_null())
         });
     }
 
@@ -120,7 +131,7 @@ fn play(plane: &ControlPlane, step: &Step, strategy: Strategy) -> Duration {
     began.elapsed()
 }
 
-/// More often than the tests' own polling, since the wait is what is measured.
+/// Waits for `is_done`. It polls more often than `wait_for` does, because the length of the wait is measured.
 fn poll(is_done: impl Fn() -> bool) {
     let began = Instant::now();
     while !is_done() {
@@ -129,6 +140,7 @@ fn poll(is_done: impl Fn() -> bool) {
     }
 }
 
+/// Counts the cards that have a claim allocated. Each card is a pool of its own.
 fn cards_in_use(plane: &ControlPlane) -> usize {
     let claims = plane.list(CLAIMS);
     let results = claims.iter().flat_map(|claim| items(&claim["status"]["allocation"]["devices"]["results"]));

@@ -1,4 +1,4 @@
-//! One replica on one core, under reviews of a Deployment's pod over HTTPS.
+//! Measures the throughput and latency of one webhook replica on one core, with admission reviews over HTTPS.
 
 use std::time::{Duration, Instant};
 
@@ -6,10 +6,13 @@ use cluster_tests::*;
 use ld_preload_tests::stdout_of;
 use serde_json::{Value, json};
 
-use crate::{percentile_ms, print_heading};
+use crate::table::{percentile_ms, print_heading};
 
+/// Reviews are sent over this many connections at once.
 const CONNECTIONS: u32 = 4;
+/// Latency is measured at this many reviews a second.
 const RATE: u32 = 2000;
+/// Each measurement lasts this long.
 const LENGTH: Duration = Duration::from_secs(10);
 
 pub fn print() {
@@ -33,7 +36,9 @@ pub fn print() {
     }
 }
 
-/// The pod has all that the API server fills in. Its namesake has been admitted, as another replica would have been.
+/// Returns the body of a typical review, whose pod has all the fields that the API server fills in.
+///
+/// A pod with the same share is admitted first, as for a Deployment that already has a replica.
 fn review(cluster: &Cluster) -> String {
     let annotations = json!({ "aliquot.dev/memory": "25%", "aliquot.dev/cores": "30" });
     cluster.apply(pod("p", annotations.clone()));
@@ -47,7 +52,9 @@ fn review(cluster: &Cluster) -> String {
         .to_string()
 }
 
-/// With a period, each time runs from when its review was due, so a stall counts against all that it delays.
+/// Sends reviews, and returns the latency of each. Without a `period`, each connection sends as fast as it can.
+///
+/// With one, a latency counts from when its review was due, so that a stall shows in every review that it delays.
 fn load(port: u16, review: &str, period: Option<Duration>) -> Vec<Duration> {
     let (url, began) = (format!("https://127.0.0.1:{port}/mutate"), Instant::now());
     let connection = |index: u32| {

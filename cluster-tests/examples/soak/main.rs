@@ -1,6 +1,7 @@
-//! Forty tenants on four simulated cards, through random kills, resizes and restarts.
+//! The soak test runs forty tenants on four simulated cards, with random kills, resizes and restarts.
 //!
-//! `cargo run --release --example soak -- [--minutes 10] [--seed 1]`. It stops at the first broken promise.
+//! Run it with `cargo run --release --example soak -- [--minutes 10] [--seed 1]`. It panics as soon as a limit
+//! is broken, and at the end checks that no memory, file or descriptor has leaked.
 
 mod tenant;
 
@@ -15,13 +16,15 @@ use tenant::Tenant;
 
 const CARDS: usize = 4;
 const TENANTS: usize = 40;
-/// Connections come and go.
+/// A server may end with this many more descriptors than it began with, because its open connections vary.
 const SPARE_DESCRIPTORS: usize = 12;
 
 #[derive(Parser)]
 struct Options {
+    /// How long to run
     #[arg(long, default_value_t = 10)]
     minutes: u64,
+    /// The seed of the random choices
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
@@ -30,15 +33,16 @@ fn main() {
     let Options { minutes, seed } = Options::parse();
     let mut random = fastrand::Rng::with_seed(seed);
     let mut cluster = Cluster::sharing(&[("A", "24Gi"); CARDS], json!({}));
-    let rig = cluster.cards();
-    let mut tenants =
-        Vec::from_iter((0..TENANTS).map(|index| Tenant::start(&cluster, &rig, format!("tenant-{index}"))));
+    let machine = cluster.cards();
+    let mut tenants = Vec::from_iter(
+        (0..TENANTS).map(|index| Tenant::start(&cluster, &machine, format!("tenant-{index}"))),
+    );
     let at_start = descriptors(&cluster);
 
     let (began, length, mut done) = (Instant::now(), Duration::from_secs(60 * minutes), BTreeMap::new());
     let mut next_restart = Duration::ZERO;
     while began.elapsed() < length {
-        // The servers are left alone towards the end, or a restart would hide a leak.
+        // No server is restarted in the last third of the run, because a restart would hide a leak.
         let is_restart_due = next_restart < began.elapsed() && began.elapsed() < length * 2 / 3;
         if is_restart_due {
             next_restart = began.elapsed() + Duration::from_secs(random.u64(5..25));
@@ -55,11 +59,11 @@ fn main() {
             }
             0..14 => {
                 let name = tenants.swap_remove(index).finish(&cluster);
-                tenants.push(Tenant::start(&cluster, &rig, name));
+                tenants.push(Tenant::start(&cluster, &machine, name));
                 "pods replaced"
             }
             14..54 => {
-                tenants[index].kill_a_process(&rig, &mut random);
+                tenants[index].kill_a_process(&machine, &mut random);
                 "processes killed"
             }
             54..84 => {
@@ -67,12 +71,12 @@ fn main() {
                 "resizes"
             }
             _ => {
-                tenants[index].use_memory(&rig, &mut random);
+                tenants[index].use_memory(&machine, &mut random);
                 "allocations and frees"
             }
         };
         *done.entry(action).or_insert(0) += 1;
-        tenants[index].check(&rig);
+        tenants[index].check(&machine);
     }
 
     let at_end = descriptors(&cluster);
@@ -82,14 +86,17 @@ fn main() {
     );
     let events =
         cluster.plane.list("/api/v1/events?fieldSelector=source%3Daliquot,reason%3DShareNotEnforced");
-    assert!(events.is_empty(), "the watchdog has accused a tenant: {events:?}");
+    assert!(events.is_empty(), "the watchdog has wrongly reported a tenant: {events:?}");
     let busiest = tenants.iter().filter_map(Tenant::percent_of_time).fold(0.0, f64::max);
     tenants.into_iter().for_each(|tenant| _ = tenant.finish(&cluster));
-    wait_until("the cards to be empty", [0; CARDS], || std::array::from_fn(|card| rig.card(card).used_bytes));
-    for (dir, own) in [("state/claims", 0), ("run/ledgers", 0), ("cdi", 1)] {
+    wait_until("the cards to be empty", [0; CARDS], || {
+        std::array::from_fn(|card| machine.card(card).used_bytes)
+    });
+    // The one file that stays is the simulator's own CDI spec.
+    for (dir, expected) in [("state/claims", 0), ("run/ledgers", 0), ("cdi", 1)] {
         assert_eq!(
             fs::read_dir(cluster.nodes[0].root.join(dir)).unwrap().count(),
-            own,
+            expected,
             "files are left in {dir}"
         );
     }
@@ -99,6 +106,7 @@ fn main() {
     println!("The agent's and the first webhook's descriptors went from {at_start:?} to {at_end:?}.");
 }
 
+/// Counts the open descriptors of the agent and of the first webhook.
 fn descriptors(cluster: &Cluster) -> [usize; 2] {
     [&cluster.agents[0], &cluster.webhooks[0]].map(|server| tenant::descriptors(server.running.main().pid()))
 }
