@@ -144,7 +144,8 @@ impl Cluster {
             capacity["nvidia.com/gpu"] = "10".into();
         }
         let labels = json!({ "kubernetes.io/os": "linux", "kubernetes.io/hostname": name });
-        let status = json!({ "capacity": capacity, "allocatable": capacity, "conditions": [{ "type": "Ready", "status": "True" }] });
+        let ready = json!({ "type": "Ready", "status": "True" });
+        let status = json!({ "capacity": capacity, "allocatable": capacity, "conditions": [ready] });
         let node = json!({ "metadata": { "name": name, "labels": labels }, "status": status });
         self.plane.call("POST", "/api/v1/nodes", &node).unwrap();
         let root = self.plane.dir().join(&name);

@@ -160,12 +160,13 @@ impl ControlPlane {
         let users = [("admin", "system:masters"), ("system:kube-controller-manager", "system:authenticated")];
         let cluster =
             json!({ "server": format!("https://127.0.0.1:{}", self.port), "insecure-skip-tls-verify": true });
+        let context = json!({ "cluster": "test", "user": "test", "namespace": NAMESPACE });
         for (user, _) in users {
             let kubeconfig = json!({
                 "apiVersion": "v1", "kind": "Config", "current-context": "test",
                 "clusters": [{ "name": "test", "cluster": cluster }],
                 "users": [{ "name": "test", "user": { "token": user } }],
-                "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test", "namespace": NAMESPACE } }],
+                "contexts": [{ "name": "test", "context": context }],
             });
             fs::write(self.dir().join(user.replace(':', "-")), kubeconfig.to_string()).unwrap();
         }

@@ -94,7 +94,10 @@ impl Node {
                 ])
                 .args(words);
 
-                let mut report = json!({ "name": container["name"], "image": container["image"], "imageID": "", "ready": true, "restartCount": 0 });
+                let mut report = json!({
+                    "name": container["name"], "image": container["image"], "imageID": "",
+                    "ready": true, "restartCount": 0,
+                });
                 if runs_to_completion {
                     running.init_output.push(stdout_of(&mut run));
                     report["state"] = json!({ "terminated": { "exitCode": 0 } });

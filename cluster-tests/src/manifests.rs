@@ -30,11 +30,14 @@ pub fn pod(name: &str, annotations: Value) -> Value {
     let with_prefix = |(key, value): (&String, &Value)| {
         (if key.contains('/') { key.clone() } else { format!("aliquot.dev/{key}") }, value.clone())
     };
+    let annotations = Value::from_iter(annotations.as_object().unwrap().iter().map(with_prefix));
     json!({
         "apiVersion": "v1", "kind": "Pod",
-        "metadata": { "name": name, "annotations": Value::from_iter(annotations.as_object().unwrap().iter().map(with_prefix)) },
+        "metadata": { "name": name, "annotations": annotations },
         "spec": {
-            "securityContext": { "runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": { "type": "RuntimeDefault" } },
+            "securityContext": {
+                "runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": { "type": "RuntimeDefault" },
+            },
             "containers": [{
                 "name": "main", "image": workload_image(), "command": ["sleep", "infinity"],
                 "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },

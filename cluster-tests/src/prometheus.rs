@@ -23,7 +23,8 @@ impl Prometheus {
     /// Starts Prometheus, without waiting until it is ready.
     pub fn start(cluster: &Cluster) -> Self {
         let ([port], dir) = (free_ports(), cluster.plane.dir());
-        let target = json!({ "targets": [format!("127.0.0.1:{}", cluster.agents[0].port)], "labels": { "namespace": SYSTEM } });
+        let agent = format!("127.0.0.1:{}", cluster.agents[0].port);
+        let target = json!({ "targets": [agent], "labels": { "namespace": SYSTEM } });
         let configuration = json!({
             "global": { "scrape_interval": "500ms", "evaluation_interval": "500ms" },
             "rule_files": [repository().join("chart/files/alerts.yaml")],

@@ -52,7 +52,8 @@ enum Strategy {
 
 impl Strategy {
     fn pod(self, Share { id, gib, cores }: Share) -> Value {
-        let share = |placement| json!({ "memory": format!("{gib}Gi"), "cores": cores.to_string(), "placement": placement });
+        let (memory, cores) = (format!("{gib}Gi"), cores.to_string());
+        let share = |placement| json!({ "memory": memory, "cores": cores, "placement": placement });
         let annotations = match self {
             Self::NoClaims => json!({}),
             Self::Whole => json!({ "memory": format!("{CARD_GIB}Gi"), "placement": "any" }),

@@ -55,6 +55,9 @@ pub(crate) struct State {
 }
 
 /// Describes the bytes of the file.
+///
+/// Libraries of different releases can have one file open together, so no field here or in its parts may move
+/// unless the total size, which is in the file's name, changes too.
 #[repr(C)]
 struct Layout {
     mutex: libc::pthread_mutex_t,

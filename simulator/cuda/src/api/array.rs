@@ -84,6 +84,9 @@ exports! {
     }
 
     fn cuArrayDestroy @ 2000 | cuMipmappedArrayDestroy @ 5000 (array: u64) {
-        if array & NO_MEMORY_BIT != 0 { Ok(()) } else { driver::lock()?.free(array).map_err(|_| Error::InvalidHandle) }
+        if array & NO_MEMORY_BIT != 0 {
+            return Ok(());
+        }
+        driver::lock()?.free(array).map_err(|_| Error::InvalidHandle)
     }
 }

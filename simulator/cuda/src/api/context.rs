@@ -46,7 +46,8 @@ exports! {
         create(context, device)
     }
 
-    fn cuCtxCreate_v3 @ 11040 (context: Out<Handle>, _affinity: usize, _count: i32, _flags: u32, device: i32) {
+    fn cuCtxCreate_v3 @ 11040
+        (context: Out<Handle>, _affinity: usize, _count: i32, _flags: u32, device: i32) {
         create(context, device)
     }
 
@@ -54,7 +55,9 @@ exports! {
         create(context, device)
     }
 
-    fn cuCtxDestroy @ 2000 | cuCtxDestroy_v2 @ 4000 (context: Handle) { driver::lock()?.destroy_context(context) }
+    fn cuCtxDestroy @ 2000 | cuCtxDestroy_v2 @ 4000 (context: Handle) {
+        driver::lock()?.destroy_context(context)
+    }
 
     fn cuCtxAttach @ 2000 (context: Out<Handle>, _flags: u32) {
         let mut driver = driver::lock()?;

@@ -71,7 +71,9 @@ exports! {
         Ok(id.set_text(&identity(device)?.bus_id(), capacity.max(0) as usize)?)
     }
 
-    fn cuDeviceTotalMem @ 2000 (bytes: Out<u32>, device: i32) { Ok(bytes.set(saturate_to_u32(total_memory(device)?))?) }
+    fn cuDeviceTotalMem @ 2000 (bytes: Out<u32>, device: i32) {
+        Ok(bytes.set(saturate_to_u32(total_memory(device)?))?)
+    }
     fn cuDeviceTotalMem_v2 @ 3020 (bytes: Out<u64>, device: i32) { Ok(bytes.set(total_memory(device)?)?) }
 
     fn cuDeviceGetAttribute @ 2000 (value: Out<i32>, which: i32, device: i32) {

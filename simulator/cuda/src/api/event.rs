@@ -51,7 +51,8 @@ exports! {
         wait::synchronize(Fence { context, reading })
     }
 
-    fn cuEventElapsedTime @ 2000 | cuEventElapsedTime_v2 @ 12080 (milliseconds: Out<f32>, start: Handle, end: Handle) {
+    fn cuEventElapsedTime @ 2000 | cuEventElapsedTime_v2 @ 12080
+        (milliseconds: Out<f32>, start: Handle, end: Handle) {
         host_cost::spend(host_cost::QUERY);
         let mut driver = driver::lock()?;
         driver.count_event_call(end)?;

@@ -29,5 +29,7 @@ exports! {
     fn cuDriverGetVersion @ 2020 (version: Out<i32>) { Ok(version.set(CUDA_VERSION)?) }
 
     fn cuGetErrorName @ 6000 (code: u32, name: Out<*const c_char>) { write_error_text(code, NAME, name) }
-    fn cuGetErrorString @ 6000 (code: u32, text: Out<*const c_char>) { write_error_text(code, DESCRIPTION, text) }
+    fn cuGetErrorString @ 6000 (code: u32, text: Out<*const c_char>) {
+        write_error_text(code, DESCRIPTION, text)
+    }
 }

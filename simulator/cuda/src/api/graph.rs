@@ -75,14 +75,17 @@ fn instantiate(executable: Out<Handle>, graph: Handle, flags: u64) -> Result {
 }
 
 exports! {
-    fn cuGraphCreate @ 10000 (graph: Out<Handle>) { Ok(graph.set(driver::lock()?.add_graph(Graph::default()))?) }
+    fn cuGraphCreate @ 10000 (graph: Out<Handle>) {
+        Ok(graph.set(driver::lock()?.add_graph(Graph::default()))?)
+    }
 
     fn cuGraphAddMemAllocNode @ 11040
         (node: Out<Handle>, graph: Handle, _after: usize, _count: usize, parameters: Out<AllocationParameters>) {
         Ok(parameters.set(add_allocation(node, graph, parameters.get()?)?)?)
     }
 
-    fn cuGraphAddMemFreeNode @ 11040 (node: Out<Handle>, graph: Handle, _after: usize, _count: usize, address: u64) {
+    fn cuGraphAddMemFreeNode @ 11040
+        (node: Out<Handle>, graph: Handle, _after: usize, _count: usize, address: u64) {
         add_node(&mut *driver::lock()?, node, graph, Node::Free { address })
     }
 

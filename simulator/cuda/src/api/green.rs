@@ -16,7 +16,9 @@ fn device_of(green: Handle) -> Result<i32> {
 exports! {
     // Resources and their descriptions have no content, so these two calls only need to succeed.
     fn cuDeviceGetDevResource @ 12040 (device: i32) { driver::lock()?.card(device).map(drop) }
-    fn cuDevResourceGenerateDesc @ 12040 (description: Out<Handle>) { Ok(description.set(driver::lock()?.new_handle())?) }
+    fn cuDevResourceGenerateDesc @ 12040 (description: Out<Handle>) {
+        Ok(description.set(driver::lock()?.new_handle())?)
+    }
 
     fn cuGreenCtxCreate @ 12040 (green: Out<Handle>, _description: Handle, device: i32) {
         let mut driver = driver::lock()?;

@@ -45,7 +45,8 @@ exports! {
         function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         _shared_bytes: u32, stream: Handle, parameters: In<In<u64>>
     ) {
-        let config = Config { grid: [grid_x, grid_y, grid_z], block: [block_x, block_y, block_z], _shared_bytes, stream };
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let config = Config { grid, block, _shared_bytes, stream };
         launch_kernel(function, config, parameters)
     }
 

@@ -79,7 +79,8 @@ exports! {
         require(found.is_ok(), Error::NotFound)
     }
 
-    fn cuGetProcAddress_v2 @ 12000 (name: In<c_char>, function: Out<usize>, version: i32, flags: u64, status: Out<u32>) {
+    fn cuGetProcAddress_v2 @ 12000
+        (name: In<c_char>, function: Out<usize>, version: i32, flags: u64, status: Out<u32>) {
         let found = find(name, version, flags)?;
         function.set(found.unwrap_or(0))?;
         // The caller may pass null for the status.

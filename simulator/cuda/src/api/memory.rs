@@ -128,7 +128,9 @@ exports! {
     }
 
     fn cuMemAllocHost_v2 @ 3020 (pointer: Out<*mut c_void>, bytes: usize) { allocate_host(pointer, bytes) }
-    fn cuMemHostAlloc @ 2020 (pointer: Out<*mut c_void>, bytes: usize, _flags: u32) { allocate_host(pointer, bytes) }
+    fn cuMemHostAlloc @ 2020 (pointer: Out<*mut c_void>, bytes: usize, _flags: u32) {
+        allocate_host(pointer, bytes)
+    }
 
     fn cuMemFreeHost @ 2000 (memory: *mut c_void) {
         // SAFETY: the caller guarantees that the pointer came from `allocate_host`.

@@ -49,8 +49,12 @@ exports! {
         load_module(module, &image.text()?)
     }
 
-    fn cuLibraryLoadData @ 12000 (library: Out<Handle>, image: In<c_char>) { load_library(library, &image.text()?) }
-    fn cuLibraryLoadFromFile @ 12000 (library: Out<Handle>, path: In<c_char>) { load_library(library, &read_file(path)?) }
+    fn cuLibraryLoadData @ 12000 (library: Out<Handle>, image: In<c_char>) {
+        load_library(library, &image.text()?)
+    }
+    fn cuLibraryLoadFromFile @ 12000 (library: Out<Handle>, path: In<c_char>) {
+        load_library(library, &read_file(path)?)
+    }
 
     fn cuModuleUnload @ 2000 | cuLibraryUnload @ 12000 (handle: Handle) {
         driver::lock()?.unload_module(handle)
@@ -73,7 +77,8 @@ exports! {
 
     fn cuFuncLoad @ 12040 | cuFuncSetBlockShape @ 2000 (function: Handle) { load_function(function) }
 
-    fn cuFuncGetAttribute @ 2020 | cuKernelGetAttribute @ 12000 (value: Out<i32>, attribute: u32, function: Handle) {
+    fn cuFuncGetAttribute @ 2020 | cuKernelGetAttribute @ 12000
+        (value: Out<i32>, attribute: u32, function: Handle) {
         load_function(function)?;
         Ok(value.set(if attribute == MAX_THREADS_PER_BLOCK { 1024 } else { 0 })?)
     }

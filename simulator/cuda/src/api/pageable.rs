@@ -18,7 +18,8 @@ exports! {
         driver.migrate(address, bytes, device)
     }
 
-    fn cuMemPrefetchAsync_v2 @ 12020 | cuMemPrefetchAsync_v2_ptsz @ 12020 (address: u64, bytes: u64, to: Location) {
+    fn cuMemPrefetchAsync_v2 @ 12020 | cuMemPrefetchAsync_v2_ptsz @ 12020
+        (address: u64, bytes: u64, to: Location) {
         let mut driver = driver::lock()?;
         let device = driver.device_at(to)?;
         driver.migrate(address, bytes, device)

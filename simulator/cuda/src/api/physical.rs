@@ -19,7 +19,9 @@ fn require_whole_pages(driver: &Driver, bytes: u64) -> Result {
 }
 
 exports! {
-    fn cuMemGetAllocationGranularity @ 10020 (bytes: Out<u64>) { Ok(bytes.set(driver::lock()?.whole_pages(1)?)?) }
+    fn cuMemGetAllocationGranularity @ 10020 (bytes: Out<u64>) {
+        Ok(bytes.set(driver::lock()?.whole_pages(1)?)?)
+    }
 
     fn cuMemCreate @ 10020 (handle: Out<Handle>, bytes: u64, properties: In<Properties>) {
         let mut driver = driver::lock()?;

@@ -31,7 +31,8 @@ fn allocate(pointer: Out<u64>, bytes: u64, pool: Option<Handle>, stream: Handle)
 }
 
 exports! {
-    fn cuMemAllocAsync @ 11020 | cuMemAllocAsync_ptsz @ 11020 (pointer: Out<u64>, bytes: u64, stream: Handle) {
+    fn cuMemAllocAsync @ 11020 | cuMemAllocAsync_ptsz @ 11020
+        (pointer: Out<u64>, bytes: u64, stream: Handle) {
         allocate(pointer, bytes, None, stream)
     }
 

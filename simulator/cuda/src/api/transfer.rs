@@ -21,7 +21,8 @@ fn queue(stream: Handle, transfer: impl FnOnce(&Driver) -> Result) -> Result {
 }
 
 exports! {
-    fn cuMemsetD8Async @ 3020 | cuMemsetD8Async_ptsz @ 7000 (to: u64, value: u8, bytes: usize, stream: Handle) {
+    fn cuMemsetD8Async @ 3020 | cuMemsetD8Async_ptsz @ 7000
+        (to: u64, value: u8, bytes: usize, stream: Handle) {
         queue(stream, |driver| {
             // SAFETY: `device_bytes` checks the range.
             unsafe { driver.device_bytes(to, bytes)?.write_bytes(value, bytes) };
@@ -32,7 +33,8 @@ exports! {
     // This old variant uses 32-bit addresses, which no simulated context has.
     fn cuMemcpyDtoDAsync @ 3000 () { driver::lock().and(Err(Error::InvalidContext)) }
 
-    fn cuMemcpyDtoDAsync_v2 @ 3020 | cuMemcpyDtoDAsync_v2_ptsz @ 7000 (to: u64, from: u64, bytes: usize, stream: Handle) {
+    fn cuMemcpyDtoDAsync_v2 @ 3020 | cuMemcpyDtoDAsync_v2_ptsz @ 7000
+        (to: u64, from: u64, bytes: usize, stream: Handle) {
         queue(stream, |driver| {
             // SAFETY: `device_bytes` checks both ranges, which may overlap.
             unsafe { driver.device_bytes(to, bytes)?.copy_from(driver.device_bytes(from, bytes)?, bytes) };
