@@ -57,3 +57,13 @@ fn share_is_the_model_then_the_limiter_then_the_ledger() {
 fn the_simulated_cuda_library_is_base_then_state_then_ops_then_api() {
     assert_layers("simulator/cuda", &[&["base"], &["state"], &["ops"], &["api"]]);
 }
+
+#[test]
+fn the_webhook_is_parse_then_plan_then_apply() {
+    let base = ["config", "refusal"];
+    let callers = ["server", "uninstall"];
+    assert_layers(
+        "webhook",
+        &[&base, &["parse"], &["plan"], &["apply"], &["cluster"], &["controllers"], &callers],
+    );
+}

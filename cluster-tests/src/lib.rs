@@ -42,7 +42,7 @@ pub use docker::{Container, docker, start_probe};
 pub use images::{aliquot_image, workload_image};
 pub use json::{items, text};
 pub use kubelet::{Node, RunningPod};
-pub use manifests::{example, example_objects, list, pod, yaml_objects};
+pub use manifests::{creation_review, example, example_objects, list, pod, yaml_objects};
 pub use namespaces::{NAMESPACE, SYSTEM};
 pub use network::{free_ports, http};
 pub use plugin::Plugin;

@@ -50,3 +50,15 @@ pub fn pod(name: &str, annotations: Value) -> Value {
 pub fn list(objects: impl IntoIterator<Item = Value>) -> Value {
     json!({ "apiVersion": "v1", "kind": "List", "items": Vec::from_iter(objects) })
 }
+
+/// Returns the AdmissionReview that the API server sends to a webhook when `pod` is created.
+pub fn creation_review(namespace: &str, pod: Value) -> Value {
+    json!({
+        "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+        "request": {
+            "uid": "1", "operation": "CREATE", "namespace": namespace, "userInfo": {}, "object": pod,
+            "kind": { "group": "", "version": "v1", "kind": "Pod" },
+            "resource": { "group": "", "version": "v1", "resource": "pods" },
+        },
+    })
+}

@@ -1,30 +1,27 @@
-//! `aliquot-webhook`: the admission webhook that gives annotated pods their share, and the controllers
-//! that a cluster needs only one of.
+//! `aliquot-webhook` gives pods the shares that they ask for, and runs the controllers for the whole cluster.
 //!
-//! `request` reads what a pod asks for, `attach` or `dra` changes the pod, and `admit` joins them. All are
-//! pure. Pods stay plain JSON throughout, so fields that this build does not know survive.
+//! A pod passes through three pure layers, each of which imports only the ones before it:
+//!
+//! 1. [`parse`] reads the pod into a typed request.
+//! 2. [`plan`] decides whether the pod is admitted, and what must change in it.
+//! 3. [`apply`] makes those changes to the pod's JSON.
+//!
+//! [`server`] receives each review from the API server and calls the three layers. [`cluster`] caches the
+//! nodes and namespaces that they need, and [`controllers`] has the work that runs in the background.
 
 #![forbid(unsafe_code)]
 
-mod admit;
-mod attach;
-mod certificate;
+mod apply;
 mod cluster;
-mod dra;
-mod foreign;
-mod guard;
-mod marks;
-mod node;
-mod pod;
-mod preemption;
+mod config;
+mod controllers;
+mod parse;
+mod plan;
 mod refusal;
-mod request;
-mod review;
-mod rules;
 mod server;
-mod templates;
+#[cfg(test)]
+mod tests;
 mod uninstall;
-mod update;
 
 use std::process::ExitCode;
 
@@ -33,11 +30,14 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 use crate::cluster::Cluster;
-use crate::review::Reviewer;
+use crate::config::Config;
+use crate::controllers::templates::{self, Templates};
+use crate::controllers::{certificate, preemption};
+use crate::server::reviewer::Reviewer;
 
 /// Gives pods that ask for a share of an NVIDIA card the library and the policy that enforce it.
 #[derive(Parser)]
-#[command(version, args_override_self = true)]
+#[command(version, args_override_self = true, long_about = None)]
 struct Options {
     #[command(flatten)]
     server: server::Options,
@@ -46,11 +46,13 @@ struct Options {
     #[command(flatten)]
     cluster: cluster::Options,
     #[command(flatten)]
-    rules: rules::Rules,
+    templates: templates::Options,
+    #[command(flatten)]
+    config: Config,
     /// In dra mode, evict pods of lower priority to make room on a card
     #[arg(long, requires = "namespace")]
     preempt: bool,
-    /// Serve nothing, and fail if a pod still needs the agent in order to end
+    /// Do not serve. Only check that no pod still needs the agent in order to terminate
     #[arg(long)]
     check_uninstall: bool,
 }
@@ -63,14 +65,20 @@ async fn run(options: Options) -> Result<()> {
     if options.check_uninstall {
         return uninstall::check().await;
     }
-    let cluster = Cluster::join(options.cluster, options.rules.mode).await?;
+    let config = options.config;
+    let cluster = Cluster::connect(options.cluster).await?;
     ensure!(
-        cluster.is_some() || (options.rules.mode == Mode::Attach && !options.rules.write_resources),
+        cluster.is_some() || (config.mode == Mode::Attach && !config.write_resources),
         "--mode dra and --write-resources need the cluster's cards: give --namespace too"
     );
-    if let Some(cluster) = cluster.as_ref().filter(|_| options.preempt && options.rules.mode == Mode::Dra) {
-        preemption::start(cluster, options.rules.foreign.compatibility);
+
+    let mut templates = None;
+    if let (Some(cluster), Mode::Dra) = (&cluster, config.mode) {
+        templates = Some(Templates::start(&cluster.client, options.templates).await?);
+        if options.preempt {
+            preemption::start(cluster, config.compat.is_enabled);
+        }
     }
-    let tls = certificate::keep_fresh(options.certificate, cluster.as_ref()).await?;
-    server::serve(options.server, tls, Reviewer { rules: options.rules, cluster }).await
+    let tls = certificate::start(options.certificate, cluster.as_ref()).await?;
+    server::serve(options.server, tls, Reviewer { config, cluster, templates }).await
 }

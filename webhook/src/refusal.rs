@@ -1,63 +1,94 @@
-//! Why a request is refused. Each message names the field and the value, and says what to write.
+//! The reasons for which the webhook refuses a request.
+//!
+//! Every layer returns a [`Refusal`], and `server` sends its message to the user, who reads it in `kubectl`'s
+//! output. Each message therefore names the field and the value, and says what to write instead.
 
+use aliquot_cluster::Tenant;
 use aliquot_share::InvalidValue;
 
+/// Says why a request is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    /// The `share` crate could not parse an amount. Its error suggests a valid one.
     #[error("{field}: {source}")]
-    Value { field: String, source: InvalidValue },
-    #[error("{field}: {value:?} {fault}; write {spelling:?}")]
-    Spelling { field: String, value: String, fault: String, spelling: String },
+    InvalidAmount { field: String, source: InvalidValue },
+    /// The webhook could not parse a value, and suggests a valid one.
+    #[error("{field}: {value:?} {fault}; write {suggestion:?}")]
+    BadValue { field: String, value: String, fault: String, suggestion: String },
+    /// Two fields give one container different shares.
     #[error("container {container:?}: {first} disagrees with {second}; make them equal, or remove one")]
     Disagreement { container: String, first: String, second: String },
+    /// An annotation, label or resource is in aliquot's domain, but aliquot does not define it.
     #[error("aliquot has no {kind} {key:?}; write the {advice}")]
     UnknownKey { kind: &'static str, key: String, advice: String },
+    /// A tenant has a mount that would cover the library, its policy or its ledger.
     #[error("container {container:?} already has a mount at {path}, which aliquot needs; remove that mount")]
     MountTaken { container: String, path: String },
-    #[error("the name {0:?} is one that aliquot needs for itself; choose another")]
+    /// A container, volume or template has a name that aliquot reserves.
+    #[error("the name {0:?} is reserved for aliquot; choose another")]
     NameTaken(String),
-    #[error("container {container:?} asks for {asked}, and namespace {namespace:?} allows at most {most}")]
-    OverMaximum { container: String, asked: String, namespace: String, most: String },
+    /// A share is larger than its namespace allows.
+    #[error("container {container:?} asks for {asked}, but namespace {namespace:?} allows at most {maximum}")]
+    OverMaximum { container: String, asked: String, namespace: String, maximum: String },
+    /// A percentage must be converted to MiB, but the webhook knows no card to take the size from.
     #[error(
-        "container {container:?} asks for {asked}, but no card that it could have is known, so that has no \
-         size; write a size such as \"8Gi\", or have the operator check the agents or set expectedCards"
+        "container {container:?} asks for {asked}, but aliquot knows no card that the pod could use, so it \
+         cannot work out the size; write a size such as \"8Gi\", or ask the operator to check the agents or \
+         set expectedCards"
     )]
     NoCardKnown { container: String, asked: String },
-    #[error("a pod can have shares for {most_tenants} containers, and {most_cards} cards for each")]
-    TooMany { most_tenants: usize, most_cards: u64 },
-    #[error("only aliquot writes {0}; leave it as aliquot made it, or out of a new pod")]
+    /// The pod's claim would have more requests than Kubernetes allows.
+    #[error("a pod can have shares for at most {max_tenants} containers, on at most {max_cards} cards")]
+    TooMany { max_tenants: usize, max_cards: u64 },
+    /// Someone else wrote or changed a field that only the webhook may write.
+    #[error("only aliquot writes {0}; do not change it, and leave it out of a new pod")]
     Forged(String),
+    /// A claim that the webhook did not make for this pod would give access to one of aliquot's cards.
     #[error(
-        "{0} would get a card past quotas and limits; ask for a share with the annotation \
-         aliquot.dev/memory, and aliquot makes the claim"
+        "{0} would get a card and bypass quotas and limits; ask for a share with the annotation \
+         aliquot.dev/memory, and aliquot will make the claim"
     )]
-    OwnClaim(String),
+    UnmanagedClaim(String),
+    /// A pod in dra mode names its node, so its claim would never be allocated.
     #[error(
         "a pod with a nodeName skips the scheduler, which books its card; remove it, or write nodeSelector: \
          {{kubernetes.io/hostname: {0:?}}}"
     )]
-    Unscheduled(String),
+    SkipsScheduler(String),
+    /// An update changes something that cannot change while the pod exists.
     #[error("{0} is fixed when a pod is created; make a new pod")]
-    Fixed(String),
+    Immutable(String),
+    /// An update makes a share larger than the pod's booking.
     #[error(
         "container {container:?} was admitted with {admitted}, and a pod's booking cannot grow; \
          {asked} needs a new pod"
     )]
-    PastBooking { container: String, admitted: String, asked: String },
-    #[error("ephemeral container {container:?} {fault}, which would get round the pod's share")]
+    OverBooking { container: String, admitted: String, asked: String },
+    /// An ephemeral container would reach the cards, or aliquot's volumes.
+    #[error("ephemeral container {container:?} {fault}, which would bypass the pod's share")]
     Ephemeral { container: String, fault: String },
+    /// The object bears little resemblance to its kind. The API server never sends such an object.
+    #[error("aliquot cannot read the {kind}: {cause}")]
+    Malformed { kind: &'static str, cause: String },
+    /// A call to the API server failed, so the same request may succeed later.
     #[error("aliquot cannot {step}: {cause}; try again")]
     Unavailable { step: &'static str, cause: String },
 }
 
 impl Refusal {
-    /// A long value is cut, since the message repeats it.
-    pub fn spelling(field: String, value: &str, fault: &str, spelling: impl ToString) -> Self {
-        Self::Spelling {
+    /// Makes a [`Self::BadValue`]. The message repeats the value, so a long value is cut short.
+    pub fn bad_value(field: String, value: &str, fault: &str, suggestion: impl ToString) -> Self {
+        Self::BadValue {
             field,
             value: format!("{value:.64}"),
             fault: fault.into(),
-            spelling: spelling.to_string(),
+            suggestion: suggestion.to_string(),
         }
+    }
+
+    /// Makes a [`Self::NoCardKnown`] for a tenant whose memory is a percentage, or is not limited.
+    pub fn no_card_known(tenant: &Tenant) -> Self {
+        let asked = tenant.share.memory.map_or("a whole card".into(), |part| format!("{part} of a card"));
+        Self::NoCardKnown { container: tenant.container.clone(), asked }
     }
 }

@@ -48,8 +48,7 @@ fn review(cluster: &Cluster) -> String {
     );
     let mut pod = cluster.create("--dry-run=server --show-managed-fields", plain).unwrap().remove(0);
     pod["metadata"]["annotations"] = annotations;
-    json!({ "request": { "uid": "1", "operation": "CREATE", "namespace": NAMESPACE, "object": pod } })
-        .to_string()
+    creation_review(NAMESPACE, pod).to_string()
 }
 
 /// Sends reviews, and returns the latency of each. Without a `period`, each connection sends as fast as it can.

@@ -157,7 +157,7 @@ fn with_only_an_image_and_a_certificate_it_needs_no_cluster_and_refuses_bad_requ
             .map_err(|it| it.to_string())
     };
 
-    let review = json!({ "request": { "uid": "7", "operation": "CREATE", "object": pod("p", json!({ "memory": "25%" })) } });
+    let review = creation_review(NAMESPACE, pod("p", json!({ "memory": "25%" })));
     let answer: Value =
         serde_json::from_str(&wait_for("the webhook", || post(review.to_string())).1).unwrap();
     let patch =

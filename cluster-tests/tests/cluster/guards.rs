@@ -47,7 +47,7 @@ pub fn a_running_pod_cannot_get_round_its_share(cluster: &Cluster, name: &str) {
         (format!("annotate --overwrite pod {name} aliquot.dev/memory=15Gi"), "cannot grow"),
         (
             format!("debug {name} --profile=restricted --image=x --env=NVIDIA_VISIBLE_DEVICES=all"),
-            "get round",
+            "would bypass",
         ),
     ];
     if before["spec"]["initContainers"].is_array() {
@@ -86,7 +86,10 @@ fn a_claim_of_ones_own_gets_no_card(cluster: &Cluster) {
             &cluster.pod("kept")["spec"]["resourceClaims"][0]["resourceClaimTemplateName"],
         ),
     ] {
-        assert!(cluster.create("", &manifest).unwrap_err().contains("past quotas and limits"), "{manifest}");
+        assert!(
+            cluster.create("", &manifest).unwrap_err().contains("bypass quotas and limits"),
+            "{manifest}"
+        );
     }
 
     // An operator's class that matches every device is a way past the webhook, but not past the agent.

@@ -1,0 +1,38 @@
+//! Edits a pod for dra mode. It gives the pod a claim, and points each tenant at its own request in that
+//! claim.
+//!
+//! The pod needs no installer or volumes, because the agent mounts the library and the policy when the
+//! kubelet prepares the claim. `template` builds the template from which Kubernetes makes the claim.
+
+use aliquot_cluster::Booking;
+use aliquot_cluster::names::{self, POD_CLAIM, TEMPLATE_LABEL};
+use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::json::{self, edit_container, list_at, map_at};
+use super::{attach, template};
+use crate::plan::DraPlan;
+
+/// Gives the pod its claim, and returns the template that the claim names.
+pub fn apply(pod: &mut Value, booking: &Booking, plan: &DraPlan) -> ResourceClaimTemplate {
+    if plan.was_attached {
+        attach::remove(pod);
+    }
+    for (name, _) in &plan.obsolete_cards {
+        edit_container(pod, name, |container| json::remove_resource(container, &plan.card_resource));
+    }
+    for (index, tenant) in booking.tenants.iter().enumerate() {
+        edit_container(pod, &tenant.container, |container| {
+            let claim = json!({ "name": POD_CLAIM, "request": names::tenant_request(index) });
+            list_at(container, &["resources"], "claims").push(claim);
+        });
+    }
+
+    let template = template::build(booking, plan);
+    let name = template.name_any();
+    list_at(pod, &["spec"], "resourceClaims")
+        .push(json!({ "name": POD_CLAIM, "resourceClaimTemplateName": name }));
+    map_at(pod, &["metadata", "labels"]).insert(TEMPLATE_LABEL.into(), name.into());
+    template
+}

@@ -1,0 +1,110 @@
+//! Small changes that bring a pod into the form from which its shares are read.
+//!
+//! Two steps need them: undoing an earlier admission, and translating what was written for HAMi, Volcano or
+//! KAI. Each step changes a typed copy of the pod, so that the next step sees the result, and records a
+//! [`Rewrite`]. `apply` later makes the same changes to the pod's JSON. `plan::update` also describes its
+//! changes to a running pod as rewrites.
+
+use aliquot_cluster::names::POD_CLAIM;
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+/// Describes one change to a pod.
+#[derive(Debug)]
+pub enum Rewrite {
+    /// Adds or replaces an annotation.
+    SetAnnotation { key: String, value: String },
+    /// Sets both the limit and the request of a container's resource.
+    SetResource { container: String, name: String, amount: u64 },
+    /// Removes both the limit and the request of a container's resource.
+    RemoveResource { container: String, name: String },
+    /// Adds or replaces an environment variable of a container.
+    SetVariable { container: String, name: String, value: String },
+    /// Sets `spec.schedulerName`.
+    SetScheduler(String),
+    /// Removes the claim that dra mode adds, from the pod and from each of its containers.
+    RemoveAliquotClaim,
+}
+
+/// Holds a typed pod, and the rewrites that have been made to it, in order.
+pub struct PodRewriter {
+    pod: Pod,
+    rewrites: Vec<Rewrite>,
+}
+
+impl PodRewriter {
+    /// Starts with a pod that has no rewrites.
+    pub fn new(pod: Pod) -> Self {
+        Self { pod, rewrites: Vec::new() }
+    }
+
+    /// Returns the pod with all rewrites so far.
+    pub fn pod(&self) -> &Pod {
+        &self.pod
+    }
+
+    /// Returns the rewritten pod, and the rewrites that turn the original into it.
+    pub fn finish(self) -> (Pod, Vec<Rewrite>) {
+        (self.pod, self.rewrites)
+    }
+
+    /// Makes a change to the typed pod, and records it.
+    pub fn push(&mut self, rewrite: Rewrite) {
+        match &rewrite {
+            Rewrite::SetAnnotation { key, value } => {
+                self.pod.metadata.annotations.get_or_insert_default().insert(key.clone(), value.clone());
+            }
+            Rewrite::SetResource { container, name, amount } => {
+                for container in self.containers_named(container) {
+                    let resources = container.resources.get_or_insert_default();
+                    for quantities in [&mut resources.limits, &mut resources.requests] {
+                        quantities.get_or_insert_default().insert(name.clone(), Quantity(amount.to_string()));
+                    }
+                }
+            }
+            Rewrite::RemoveResource { container, name } => {
+                for resources in
+                    self.containers_named(container).flat_map(|container| &mut container.resources)
+                {
+                    for quantities in resources.limits.iter_mut().chain(&mut resources.requests) {
+                        quantities.remove(name);
+                    }
+                }
+            }
+            Rewrite::SetVariable { container, name, value } => {
+                for container in self.containers_named(container) {
+                    let variables = container.env.get_or_insert_default();
+                    variables.retain(|variable| variable.name != *name);
+                    variables.push(EnvVar {
+                        name: name.clone(),
+                        value: Some(value.clone()),
+                        value_from: None,
+                    });
+                }
+            }
+            Rewrite::SetScheduler(name) => {
+                self.pod.spec.get_or_insert_default().scheduler_name = Some(name.clone());
+            }
+            Rewrite::RemoveAliquotClaim => {
+                if let Some(claims) = self.pod.spec.as_mut().and_then(|spec| spec.resource_claims.as_mut()) {
+                    claims.retain(|claim| claim.name != POD_CLAIM);
+                }
+                for claims in
+                    self.containers().filter_map(|container| container.resources.as_mut()?.claims.as_mut())
+                {
+                    claims.retain(|claim| claim.name != POD_CLAIM);
+                }
+            }
+        }
+        self.rewrites.push(rewrite);
+    }
+
+    fn containers(&mut self) -> impl Iterator<Item = &mut Container> {
+        let spec = self.pod.spec.iter_mut();
+        spec.flat_map(|spec| spec.init_containers.iter_mut().flatten().chain(&mut spec.containers))
+    }
+
+    fn containers_named(&mut self, name: &str) -> impl Iterator<Item = &mut Container> {
+        self.containers().filter(move |container| container.name == name)
+    }
+}

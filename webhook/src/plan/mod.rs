@@ -1,0 +1,27 @@
+//! Step two of admission: decides whether a request is allowed, and what must change in the pod.
+//!
+//! Every function here is pure. It takes what `parse` read, the operator's settings and a [`ClusterView`],
+//! and returns a plan or a refusal. It never sees the pod's JSON, which `apply` edits according to the plan.
+//!
+//! `create` plans a new pod, and leaves the details of each mode to that mode's file: `attach` or `dra`.
+
+mod attach;
+mod charges;
+mod claims;
+mod cluster_view;
+mod create;
+mod dra;
+mod ephemeral;
+mod guards;
+mod update;
+mod warnings;
+mod workload;
+
+pub use attach::{AttachPlan, Installer};
+pub use claims::{check_claim, check_template};
+pub use cluster_view::ClusterView;
+pub use create::{CardAccess, ModePlan, PodPlan, SharePlan, create};
+pub use dra::{Alternative, DraPlan};
+pub use ephemeral::new_ephemeral_containers;
+pub use update::update;
+pub use workload::workload_warnings;

@@ -1,0 +1,10 @@
+//! Receives admission reviews from the API server and answers them.
+//!
+//! `https` handles the connections, `review` converts between a review and its answer, and `reviewer` calls
+//! `parse`, `plan` and `apply` for each kind of object.
+
+mod https;
+pub mod review;
+pub mod reviewer;
+
+pub use https::{Options, serve};

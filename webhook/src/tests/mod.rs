@@ -1,0 +1,10 @@
+//! Tests of admission as a whole. Each passes a pod's JSON through `parse`, `plan` and `apply`, and examines
+//! the pod that the API server would store. None needs a cluster; `cluster-tests` has those that do.
+
+mod attach;
+mod booking;
+mod claim;
+mod compat;
+mod fixtures;
+mod review;
+mod update;
