@@ -1,84 +1,52 @@
-//! `aliquot-agent`, one for each node: publishes its cards, prepares claims, and watches the tenants.
+//! `aliquot-agent` runs on each GPU node. It offers the node's cards to the cluster, prepares claims in dra
+//! mode, serves metrics, and reports containers that exceed their share.
 //!
-//! `driver` surveys the cards each second and `pods` follows the node's pods. Everything else is worked out
-//! from those two. Running pods need nothing from the agent, so it can stop at any instruction.
+//! The code has two layers. The lower one describes the node and talks to it:
+//!
+//! - [`inventory`] knows the cards, the pods and the Node object.
+//! - [`kubelet`] serves the kubelet's gRPC calls.
+//! - [`inject`] provides what is mounted into a container: the shim, and Container Device Interface (CDI) specs.
+//!
+//! The upper one has the long-running tasks, which share an [`Agent`] and do not import each other:
+//!
+//! - [`modes`] publishes the cards, and in dra mode prepares claims.
+//! - [`observe`] has the metrics, the status file and the watchdog.
+//!
+//! A running pod needs nothing from the agent, so the agent may be killed at any moment.
 
 #![forbid(unsafe_code)]
 
-mod claims;
-mod driver;
+mod agent;
 mod files;
-mod http;
+mod inject;
+mod inventory;
 mod kubelet;
-mod metrics;
+mod modes;
+mod observe;
 mod options;
-mod pods;
-mod publish;
 mod readiness;
-mod tenants;
-mod watchdog;
 
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use aliquot_cluster::{Mode, api, service};
+use aliquot_cluster::{api, service};
 use anyhow::Result;
 use clap::Parser;
-use kube::Client;
-use tokio::sync::watch;
 
-use crate::driver::Survey;
+use crate::agent::Agent;
 use crate::options::Options;
-use crate::pods::Pods;
-use crate::readiness::Readiness;
-use crate::watchdog::Observations;
-
-/// What the agent's tasks share.
-pub struct Agent {
-    options: Options,
-    client: Client,
-    survey: watch::Receiver<Arc<Survey>>,
-    must_let_driver_go: Arc<AtomicBool>,
-    pods: Pods,
-    observations: parking_lot::Mutex<Observations>,
-    readiness: Readiness,
-}
-
-impl Agent {
-    fn survey(&self) -> Arc<Survey> {
-        self.survey.borrow().clone()
-    }
-}
 
 fn main() -> ExitCode {
     service::main("aliquot-agent", run(Options::parse()))
 }
 
+/// Runs the agent until it is told to stop, or until one of its servers fails.
 async fn run(options: Options) -> Result<()> {
     let termination = service::termination()?;
-    let client = api::connect().await?;
-    let must_let_driver_go = Arc::<AtomicBool>::default();
-    let agent = Arc::new(Agent {
-        survey: driver::start(options.nvml_places(), must_let_driver_go.clone()),
-        must_let_driver_go,
-        pods: Pods::follow(&client, &options.node),
-        observations: Default::default(),
-        readiness: Readiness::new(options.mode),
-        options,
-        client,
-    });
-    let serve_kubelet = async {
-        match agent.options.mode {
-            Mode::Dra => kubelet::serve(claims::Claims::start(agent.clone()).await?).await,
-            Mode::Attach => std::future::pending().await,
-        }
-    };
-    tokio::spawn(publish::keep_published(agent.clone()));
-    tokio::spawn(watchdog::keep_watch(agent.clone()));
+    let agent = Arc::new(Agent::start(options, api::connect().await?));
     tokio::select! {
-        outcome = http::serve(agent.clone()) => outcome,
-        outcome = serve_kubelet => outcome,
+        outcome = observe::run(agent.clone()) => outcome,
+        outcome = modes::run(agent) => outcome,
         () = termination => Ok(()),
     }
 }

@@ -1,4 +1,5 @@
-//! Why the agent is not ready, if it is not.
+//! Tracks why the agent is not ready. The tasks in `modes` record the result of each check, and `observe`
+//! reports the failures at `/readyz` and in the metrics.
 
 use std::collections::BTreeMap;
 
@@ -6,46 +7,62 @@ use aliquot_cluster::Mode;
 use anyhow::Result;
 use parking_lot::Mutex;
 
+/// Names a condition that must hold for the agent to be ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
+    /// The last attempt to publish the cards succeeded.
     Publishing,
-    /// The driver's files for containers.
+    /// The NVIDIA container toolkit's spec matches the running driver. Only dra mode needs this.
     Toolkit,
+    /// The kubelet has registered the agent. Only dra mode needs this.
     Kubelet,
 }
 
+/// Holds a message for each check that is failing. The agent is ready when there is none.
 pub struct Readiness(Mutex<BTreeMap<Check, String>>);
 
 impl Readiness {
+    /// Returns the state at start-up, in which every check that `mode` needs is failing.
     pub fn new(mode: Mode) -> Self {
-        let waiting = [
-            (Check::Publishing, "the cards have not been published yet"),
-            (Check::Toolkit, "the NVIDIA container toolkit's spec has not been read yet"),
-            (Check::Kubelet, "the kubelet has not registered the agent; check the kubelet's folder"),
-        ];
-        let waiting = waiting.into_iter().take(if mode == Mode::Dra { usize::MAX } else { 1 });
-        Self(Mutex::new(waiting.map(|(check, reason)| (check, reason.to_owned())).collect()))
+        let mut failures = vec![(Check::Publishing, "the cards have not been published yet")];
+        if mode == Mode::Dra {
+            failures.extend([
+                (Check::Toolkit, "the NVIDIA container toolkit's spec has not been read yet"),
+                (Check::Kubelet, "the kubelet has not registered the agent; check the kubelet's folder"),
+            ]);
+        }
+        Self(Mutex::new(failures.into_iter().map(|(check, message)| (check, message.to_owned())).collect()))
     }
 
-    /// Records how a check came out, and returns its fault if that is news.
-    pub fn set(&self, check: Check, outcome: Result<()>) -> Option<String> {
-        let mut faults = self.0.lock();
+    /// Records the result of a check. Returns the failure's message if it differs from the previous one, so
+    /// that the caller reports each failure only once.
+    pub fn record(&self, check: Check, outcome: Result<()>) -> Option<String> {
+        let mut failures = self.0.lock();
         let Err(error) = outcome else {
-            if faults.remove(&check).is_some() && faults.is_empty() {
+            if failures.remove(&check).is_some() && failures.is_empty() {
                 log::info!("ready");
             }
             return None;
         };
-        let fault = format!("{error:#}");
-        let is_news = faults.insert(check, fault.clone()).as_ref() != Some(&fault);
-        is_news.then_some(fault)
+        let message = format!("{error:#}");
+        let is_new = failures.insert(check, message.clone()).as_ref() != Some(&message);
+        is_new.then_some(message)
     }
 
-    pub fn fault(&self, check: Check) -> Option<String> {
+    /// Records the result of a check, and logs a failure that is new.
+    pub fn record_and_log(&self, check: Check, outcome: Result<()>) {
+        if let Some(message) = self.record(check, outcome) {
+            log::warn!("{message}");
+        }
+    }
+
+    /// Returns why a check is failing, or `None` if it passes.
+    pub fn failure(&self, check: Check) -> Option<String> {
         self.0.lock().get(&check).cloned()
     }
 
-    pub fn faults(&self) -> Vec<String> {
+    /// Returns the message of every failing check.
+    pub fn failures(&self) -> Vec<String> {
         self.0.lock().values().cloned().collect()
     }
 }

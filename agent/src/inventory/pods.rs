@@ -1,0 +1,84 @@
+//! Watches the node's pods, and fetches the allocation of each pod's claim. Together they say which shares
+//! exist on the node, and how much room is booked on each card.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use aliquot_cluster::{ObjectCache, Room};
+use aliquot_share::Uuid;
+use anyhow::{Context, Result};
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client};
+use parking_lot::Mutex;
+
+use super::allocation::Allocation;
+use super::pod_info::PodInfo;
+
+/// Holds the node's unfinished pods and their allocations.
+pub struct Pods {
+    cache: ObjectCache<PodInfo>,
+    /// The key is the pod's UID. An allocation never changes, so each is fetched only once.
+    allocations: Mutex<HashMap<String, Arc<Allocation>>>,
+}
+
+impl Pods {
+    /// Starts to watch the pods that are bound to `node`.
+    pub fn watch(client: &Client, node: &str) -> Self {
+        let on_node = Config::default().fields(&format!("spec.nodeName={node}"));
+        let cache = ObjectCache::watch(Api::all(client.clone()), on_node, |pod| PodInfo::from_pod(&pod));
+        Self { cache, allocations: Mutex::default() }
+    }
+
+    /// Returns every pod, sorted by namespace and then by name.
+    pub fn all(&self) -> Arc<[Arc<PodInfo>]> {
+        self.cache.all()
+    }
+
+    /// Returns a handle with which a task can wait for the pods to change.
+    pub fn subscribe(&self) -> ObjectCache<PodInfo> {
+        self.cache.clone()
+    }
+
+    /// Returns the allocations that have been fetched so far, by the pod's UID.
+    pub fn allocations(&self) -> HashMap<String, Arc<Allocation>> {
+        self.allocations.lock().clone()
+    }
+
+    /// Returns the total room that the pods have booked on a card.
+    pub fn booked_on(&self, card: Uuid) -> Room {
+        let allocations = self.allocations.lock();
+        let bookings = allocations.values().flat_map(|allocation| &allocation.cards);
+        bookings.filter(|(uuid, _)| *uuid == card).map(|(_, room)| *room).sum()
+    }
+
+    /// Fetches the allocations of new pods, and forgets those of pods that are gone.
+    /// If a claim cannot be fetched, the others are still tried, and the last error is returned.
+    pub async fn update_allocations(&self, client: &Client) -> Result<()> {
+        let pods = self.all();
+        self.allocations.lock().retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
+        let mut outcome = Ok(());
+        for pod in pods.iter() {
+            if let Err(error) = self.fetch_allocation(client, pod).await {
+                outcome = Err(error);
+            }
+        }
+        outcome
+    }
+
+    /// Fetches a pod's allocation, unless it is known already or the pod has no claim.
+    async fn fetch_allocation(&self, client: &Client, pod: &PodInfo) -> Result<()> {
+        let Some(name) = &pod.claim_name else { return Ok(()) };
+        if self.allocations.lock().contains_key(&pod.uid) {
+            return Ok(());
+        }
+        let claim = Api::<ResourceClaim>::namespaced(client.clone(), &pod.namespace).get_opt(name).await;
+        let claim = claim.with_context(|| format!("cannot read the claim {}/{name}", pod.namespace))?;
+        if let Some(allocation) = claim.as_ref().map(Allocation::from_claim)
+            && !allocation.cards.is_empty()
+        {
+            self.allocations.lock().insert(pod.uid.clone(), Arc::new(allocation));
+        }
+        Ok(())
+    }
+}

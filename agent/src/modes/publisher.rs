@@ -1,0 +1,162 @@
+//! The loop that keeps the cluster's view of the node's cards up to date. It publishes again whenever the cards,
+//! the pods or the Node object change, so it also restores whatever another component overwrites.
+//! Each mode adds its own steps through [`ModeSteps`].
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aliquot_cluster::Room;
+use aliquot_cluster::api::{self, Subject};
+use aliquot_share::Uuid;
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{Api, Patch, PatchParams};
+
+use super::node_patch::node_patch;
+use super::offer::{Offer, reason_to_withhold};
+use crate::agent::Agent;
+use crate::inventory::{Driver, Inventory, NodeInfo, NodeWatcher};
+use crate::readiness::Check;
+
+/// The loop waits this long after a change, so that a burst of changes is published once.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The loop runs at least this often. A hung driver causes no change, and would otherwise go unnoticed.
+const MAX_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Holds the steps of publishing that depend on the mode.
+pub trait ModeSteps {
+    /// Fails if the mode cannot work on this node at the moment. No card is offered while it fails.
+    async fn check(&mut self, node: &NodeInfo, inventory: &Inventory) -> Result<()>;
+
+    /// Makes the mode's own objects describe exactly the cards in `offers`.
+    async fn publish(&mut self, node: &NodeInfo, inventory: &Inventory, offers: &[Offer<'_>]) -> Result<()>;
+}
+
+/// Publishes the node's cards.
+pub struct Publisher {
+    agent: Arc<Agent>,
+    node: NodeWatcher,
+    /// This has the last reported reason for each card that is not offered, so that each gets only one Event.
+    withheld: HashMap<Uuid, String>,
+}
+
+impl Publisher {
+    /// Waits until the Node object and the node's pods are known.
+    pub async fn start(agent: Arc<Agent>) -> Self {
+        let node = NodeWatcher::start(&agent.client, &agent.options).await;
+        agent.pods.subscribe().filled().await;
+        Self { agent, node, withheld: HashMap::new() }
+    }
+
+    /// Publishes after every change, and retries after every failure.
+    pub async fn run(mut self, mut mode: impl ModeSteps) -> ! {
+        let mut inventories = self.agent.cards.subscribe();
+        let mut pods = self.agent.pods.subscribe();
+        self.agent.cards.first_poll().await;
+        loop {
+            let outcome = self.publish(&mut mode).await;
+            let delay = if outcome.is_ok() { DEBOUNCE } else { RETRY_DELAY };
+            if let Some(failure) = self.agent.readiness.record(Check::Publishing, outcome) {
+                self.warn("AgentNotReady", &format!("aliquot's agent is not ready: {failure}")).await;
+            }
+            tokio::select! {
+                _ = inventories.changed() => {}
+                () = pods.changed() => {}
+                () = self.node.changed() => {}
+                () = tokio::time::sleep(MAX_INTERVAL) => {}
+            }
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Publishes the current state once. An error means that the agent is not ready.
+    async fn publish(&mut self, mode: &mut impl ModeSteps) -> Result<()> {
+        let agent = self.agent.clone();
+        let inventory = agent.cards.latest();
+        let node = self
+            .node
+            .latest()
+            .with_context(|| format!("there is no node called {:?}", agent.options.node))?;
+        agent.cards.set_paused(node.is_paused);
+
+        let mut offers = self.choose_offers(&node, &inventory).await;
+        let checked = match check_driver(&inventory) {
+            Ok(()) => mode.check(&node, &inventory).await,
+            failure => failure,
+        };
+        if checked.is_err() {
+            offers.clear();
+        }
+        let allocations_fetched = agent.pods.update_allocations(&agent.client).await;
+        mode.publish(&node, &inventory, &offers).await.context("cannot publish the cards")?;
+
+        // A failed check leaves the totals as they are. If they were zero when the kubelet restarted, the kubelet
+        // would reject the pods that are already running.
+        let totals = checked.is_ok().then(|| self.totals(&inventory, &offers));
+        self.write_node(&node, &offers, totals).await.context("cannot write to the node's status")?;
+        checked.and(allocations_fetched)
+    }
+
+    /// Returns the cards that can be offered, and records an Event for each card that newly cannot.
+    async fn choose_offers<'a>(&mut self, node: &NodeInfo, inventory: &'a Inventory) -> Vec<Offer<'a>> {
+        let mut offers = Vec::new();
+        for card in &inventory.cards {
+            let Some(reason) = reason_to_withhold(card, node) else {
+                self.withheld.remove(&card.uuid);
+                offers.push(Offer::new(card, &self.agent.options));
+                continue;
+            };
+            if self.withheld.insert(card.uuid, reason.clone()).as_ref() != Some(&reason) {
+                self.warn("CardLeftOut", &format!("card {} ({}) {reason}", card.location.index, card.uuid))
+                    .await;
+            }
+        }
+        offers
+    }
+
+    /// Returns the amounts of the node's extended resources.
+    fn totals(&self, inventory: &Inventory, offers: &[Offer]) -> Room {
+        let pods = &self.agent.pods;
+        let assumed_card_mib = pods.all().iter().map(|pod| pod.assumed_card_mib).max().unwrap_or(0);
+        let offered = offers.iter().map(|offer| offer.room_in_totals(assumed_card_mib));
+        // Pods on a withheld card still count against the totals. Add their room, or they would keep new pods
+        // off the healthy cards.
+        let withheld = inventory.cards.iter().filter(|card| self.withheld.contains_key(&card.uuid));
+        offered.chain(withheld.map(|card| pods.booked_on(card.uuid))).sum()
+    }
+
+    async fn write_node(
+        &self,
+        node: &NodeInfo,
+        offers: &[Offer<'_>],
+        totals: Option<Room>,
+    ) -> kube::Result<()> {
+        let cards: Vec<_> = offers.iter().map(|offer| &offer.card).collect();
+        if let Some(patch) = node_patch(node, &cards, totals) {
+            let nodes = Api::<Node>::all(self.agent.client.clone());
+            nodes.patch_status(&node.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+            log::info!("offering {} cards", cards.len());
+        }
+        Ok(())
+    }
+
+    /// Records a warning Event on the node.
+    async fn warn(&self, reason: &str, message: &str) {
+        // The kubelet gives a node's name as its UID in Events, and `kubectl describe node` looks for that.
+        let name = &self.agent.options.node;
+        let subject = Subject { kind: "Node", namespace: None, name, uid: name };
+        api::warn(&self.agent.client, subject, reason, message).await;
+    }
+}
+
+/// Fails unless NVML is answering and lists at least one card.
+fn check_driver(inventory: &Inventory) -> Result<()> {
+    ensure!(!inventory.is_stale(), "NVML has stopped answering");
+    if let Driver::Unavailable { cause } = &inventory.driver {
+        bail!("{cause}");
+    }
+    ensure!(!inventory.cards.is_empty(), "NVML finds no card on this node");
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Builds the reports, by joining each pod's shares with its tenants' ledgers and the driver's observations.
+//! The watchdog asks for them after each poll of the cards, and the HTTP server at each scrape.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use aliquot_cluster::names;
+use aliquot_share::locations::LEDGER_FILE;
+use aliquot_share::usage::{self, CardUsage};
+use aliquot_share::{Bytes, Share};
+use parking_lot::Mutex;
+
+use super::observations::Observations;
+use super::report::{CardReport, ContainerReport};
+use crate::agent::Agent;
+use crate::inject::tenant;
+use crate::inventory::{Allocation, CardInfo, Inventory, PodInfo};
+use crate::kubelet;
+use crate::options::Options;
+
+/// Reading ledgers takes most of a scrape's time, so two threads share the work on a node with this many pods.
+const MIN_PODS_FOR_TWO_THREADS: usize = 100;
+
+/// Holds the state that the watchdog and the HTTP server share.
+pub struct Observer {
+    pub agent: Arc<Agent>,
+    /// Only the watchdog changes the observations.
+    pub observations: Mutex<Observations>,
+}
+
+impl Observer {
+    pub fn new(agent: Arc<Agent>) -> Self {
+        Self { agent, observations: Mutex::default() }
+    }
+
+    /// Reads the tenants' ledgers, and returns a report for each container on each card that it has or uses.
+    pub fn container_reports(&self, inventory: &Inventory) -> Vec<ContainerReport> {
+        let pods = self.agent.pods.all();
+        // The copies keep both locks free while the files are read.
+        let allocations = self.agent.pods.allocations();
+        let observations = self.observations.lock().clone();
+        let builder = ReportBuilder { options: &self.agent.options, inventory, allocations, observations };
+        if pods.len() < MIN_PODS_FOR_TWO_THREADS {
+            return builder.reports(&pods);
+        }
+        let (first_half, second_half) = pods.split_at(pods.len() / 2);
+        std::thread::scope(|scope| {
+            let other_thread = scope.spawn(|| builder.reports(second_half));
+            let mut reports = builder.reports(first_half);
+            reports.extend(other_thread.join().expect("reading a tenant's files never panics"));
+            reports
+        })
+    }
+
+    /// Returns a report for each card.
+    pub fn card_reports<'a>(
+        &self,
+        inventory: &'a Inventory,
+        containers: &[ContainerReport],
+    ) -> Vec<CardReport<'a>> {
+        let report =
+            |card: &'a CardInfo| CardReport::new(card, self.agent.pods.booked_on(card.uuid), containers);
+        inventory.cards.iter().map(report).collect()
+    }
+}
+
+/// Holds a snapshot of everything that the containers' reports are made from, apart from the ledgers.
+struct ReportBuilder<'a> {
+    options: &'a Options,
+    inventory: &'a Inventory,
+    allocations: HashMap<String, Arc<Allocation>>,
+    observations: Observations,
+}
+
+impl ReportBuilder<'_> {
+    fn reports(&self, pods: &[Arc<PodInfo>]) -> Vec<ContainerReport> {
+        let mut reports = Vec::new();
+        for pod in pods {
+            // Skip a pod until its claim has been fetched. Otherwise it would seem to have no share of its card.
+            if pod.has_claim && !self.allocations.contains_key(&pod.uid) {
+                continue;
+            }
+            let with_share = pod.shares.keys().map(String::as_str);
+            let containers: BTreeSet<_> =
+                with_share.chain(self.observations.containers_of(&pod.uid)).collect();
+            for container in containers {
+                if !pod.finished_containers.iter().any(|finished| finished == container) {
+                    self.add_container(pod, container, &mut reports);
+                }
+            }
+        }
+        reports
+    }
+
+    /// Adds one report for each card that a container has been assigned or has used.
+    fn add_container(&self, pod: &Arc<PodInfo>, container: &str, reports: &mut Vec<ContainerReport>) {
+        let tenant = pod.booked_tenant(container);
+        let allocation = self.allocations.get(&pod.uid);
+        let mut ledger_cards = self.read_ledger(pod, container);
+        for card in &self.inventory.cards {
+            let is_assigned =
+                allocation.zip(tenant).is_some_and(|(cards, tenant)| cards.assigns(card.uuid, tenant));
+            let observed = self.observations.get(&pod.uid, container, card.uuid);
+            let ledger = ledger_cards.extract_if(.., |usage| usage.uuid == card.uuid).next();
+            // In attach mode the agent is not told which card the device plugin chose, so the share applies to
+            // any card that the container uses.
+            let share_applies = is_assigned || !pod.has_claim;
+            if !(is_assigned || observed.is_some() || (ledger.is_some() && share_applies)) {
+                continue;
+            }
+            let share = pod.shares.get(container).copied().filter(|_| share_applies);
+            let admitted_share = share.map(|current| tenant.map_or(current, |tenant| tenant.share));
+            reports.push(ContainerReport {
+                pod: pod.clone(),
+                container: container.to_owned(),
+                card: card.uuid,
+                share,
+                memory_limit: share.map(|share| memory_limit(pod, container, share, card)),
+                admitted_memory_limit: admitted_share.map(|share| memory_limit(pod, container, share, card)),
+                ledger,
+                observed: observed.cloned().unwrap_or_default(),
+            });
+        }
+    }
+
+    /// Returns what a container's ledger says about each card. The list is empty if there is no readable ledger.
+    fn read_ledger(&self, pod: &PodInfo, container: &str) -> Vec<CardUsage> {
+        let usage = self.ledger_dir(pod, container).and_then(|dir| usage::read(&dir.join(LEDGER_FILE)).ok());
+        usage.map_or(Vec::new(), |usage| usage.cards)
+    }
+
+    /// Returns the host's path of a container's ledger folder, or `None` if the container has no share.
+    /// A tenant cannot redirect the path: no part comes from its files, and a container's name has no slash.
+    fn ledger_dir(&self, pod: &PodInfo, container: &str) -> Option<PathBuf> {
+        if !pod.shares.contains_key(container) {
+            None
+        } else if pod.has_claim {
+            let claim_uid = &self.allocations.get(&pod.uid)?.claim_uid;
+            Some(tenant::ledger_dir(&self.options.run_dir, claim_uid, container))
+        } else {
+            let volume = names::volume(names::LEDGER_VOLUME_PREFIX, container);
+            Some(kubelet::paths::empty_dir(&self.options.kubelet_dir, &pod.uid, &volume))
+        }
+    }
+}
+
+/// Returns the memory cap that a share gives a container on a card. With a claim, a percentage is taken of the
+/// card's usable memory. In attach mode the shim takes it of the card's total memory.
+fn memory_limit(pod: &PodInfo, container: &str, share: Share, card: &CardInfo) -> Bytes {
+    match pod.booked_tenant(container) {
+        Some(booked) if pod.has_claim => tenant::memory_cap(booked, share, card.usable.mib()),
+        _ => share.memory.map_or(card.usable, |memory| memory.on_card(card.total)),
+    }
+}

@@ -1,0 +1,93 @@
+//! The loop that runs after each poll of the cards. It updates the observations, has `violations` check them,
+//! and writes the status file. It records an Event for each new violation, and with `--evict` evicts the pod.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aliquot_cluster::api;
+use aliquot_cluster::service::FailureLog;
+use anyhow::{Context, Result};
+use kube::Client;
+
+use super::observer::Observer;
+use super::report::ContainerReport;
+use super::violations::{self, Finding};
+use super::{processes, status};
+use crate::inventory::PodInfo;
+
+/// Checks the containers after each poll, for as long as the agent runs.
+pub async fn run(observer: Arc<Observer>) {
+    let mut inventories = observer.agent.cards.subscribe();
+    let mut watchdog = Watchdog {
+        observer,
+        evicted_pods: HashSet::new(),
+        status_failures: FailureLog::default(),
+        eviction_failures: FailureLog::default(),
+    };
+    let mut previous_poll = Instant::now();
+    while inventories.changed().await.is_ok() {
+        let now = Instant::now();
+        watchdog.check(now - previous_poll).await;
+        previous_poll = now;
+    }
+}
+
+struct Watchdog {
+    observer: Arc<Observer>,
+    /// This has the UIDs of the evicted pods that are still on the node, so that each is evicted only once.
+    evicted_pods: HashSet<String>,
+    status_failures: FailureLog,
+    eviction_failures: FailureLog,
+}
+
+impl Watchdog {
+    /// Handles the latest poll, which came `elapsed` after the previous one.
+    async fn check(&mut self, elapsed: Duration) {
+        let observer = &self.observer;
+        let agent = &observer.agent;
+        let inventory = agent.cards.latest();
+        let pods = agent.pods.all();
+
+        let processes = processes::in_containers(&inventory, &pods);
+        observer.observations.lock().add_poll(&processes, &pods, elapsed);
+        let mut reports = observer.container_reports(&inventory);
+        let findings = violations::check(&mut observer.observations.lock(), &mut reports, agent.options.mode);
+
+        let cards = observer.card_reports(&inventory, &reports);
+        self.status_failures.report(status::write(&agent.options.run_dir, &cards, &reports));
+        for Finding { report, description } in findings {
+            let ContainerReport { pod, container, card, .. } = &reports[report];
+            let message = format!("container {container:?} {description} on card {card}");
+            api::warn(&agent.client, pod.subject(), "ShareNotEnforced", &message).await;
+        }
+        if agent.options.evict {
+            self.evict_violators(&pods, &reports).await;
+        }
+    }
+
+    /// Evicts each pod whose violation warrants it. An eviction that fails, for example because a disruption
+    /// budget refuses it, is tried again after the next poll.
+    async fn evict_violators(&mut self, pods: &[Arc<PodInfo>], reports: &[ContainerReport]) {
+        self.evicted_pods.retain(|uid| pods.iter().any(|pod| pod.uid == *uid));
+        for ContainerReport { pod, container, observed, .. } in reports {
+            if !observed.warrants_eviction() || pod.is_pinned_to_node || self.evicted_pods.contains(&pod.uid)
+            {
+                continue;
+            }
+            let outcome = evict(&self.observer.agent.client, pod, container).await;
+            if self.eviction_failures.report(outcome).is_some() {
+                self.evicted_pods.insert(pod.uid.clone());
+            }
+        }
+    }
+}
+
+/// Evicts a pod, and records an Event that names the container at fault.
+async fn evict(client: &Client, pod: &PodInfo, container: &str) -> Result<()> {
+    let subject = pod.subject();
+    api::evict(client, &subject, false).await.with_context(|| format!("cannot evict {subject}"))?;
+    let message = format!("evicted, because container {container:?} is not held to a share of its card");
+    api::warn(client, subject, "Evicted", &message).await;
+    Ok(())
+}
