@@ -1,21 +1,26 @@
-//! For build scripts: links a shared library so that it loads under glibc 2.17 or later, and under musl.
+//! Lets a build script link a shared library so that it loads under glibc 2.17 or later, and under musl. The shim and
+//! the simulator's two libraries use it, because they are loaded into container images that aliquot did not build.
 //!
-//! An ordinary link records the build machine's symbol versions and needs `libgcc_s`. In an image that
-//! lacks either, a preloaded library stops every program. Linked against empty stand-ins, the library
-//! records no versions, and the loader binds it to whatever glibc it finds.
+//! An ordinary link records the symbol versions of the build machine's glibc, and depends on `libgcc_s`. If an image
+//! lacks either, a preloaded library stops every program from starting. This crate avoids that in three ways:
+//!
+//! - It links against empty libraries that have glibc's names. No versions are recorded, so the loader binds each
+//!   symbol to whichever C library it finds.
+//! - It links GCC's unwinder statically, in place of `libgcc_s`.
+//! - It adds the few functions that old glibc lacks (`newer.c`) and that musl lacks (`musl.c`).
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// Before glibc 2.34, the loader's functions and threads had libraries of their own.
+/// The libraries to depend on. Before glibc 2.34, `dlopen` and the thread functions were not in `libc.so.6`.
 const GLIBC: [&str; 3] = ["libc.so.6", "libdl.so.2", "libpthread.so.0"];
 
-/// What each of Rust's `-l` flags is to bring in instead.
+/// Linker scripts that take the place of the libraries that Rust asks for with `-lc` and `-lgcc_s`.
 const LINKER_SCRIPTS: [(&str, &str); 2] =
     [("libc.so", "INPUT(-l:libc_nonshared.a)"), ("libgcc_s.so", "INPUT(-lgcc_eh)")];
 
-/// Links the package's `cdylib` under `soname`. Its references to its own exports stay inside it,
-/// as in NVIDIA's libraries, whatever else a process defines under those names.
+/// Links the package's `cdylib` portably, under the name `soname`. As in NVIDIA's libraries, its references to its own
+/// exports are bound at link time, so another library that defines the same names cannot capture them.
 pub fn link_as(soname: &str) {
     let dir = PathBuf::from(env::var_os("OUT_DIR").expect("this runs in a build script"));
     let write = |name: &str, text: &str| {

@@ -1,4 +1,6 @@
-// The two functions that musl lacks. Without them its loader would refuse to start any program.
+// Supplies `dlvsym` and `__register_atfork`, which musl lacks. Without them, musl's loader would refuse to start any
+// program that has the library preloaded. The linker's `--wrap` sends the library's calls here, and under glibc they
+// are passed on to the real functions.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
@@ -8,10 +10,10 @@ typedef void Handler(void);
 void *__real_dlvsym(void *, const char *, const char *) __attribute__((weak));
 int __real___register_atfork(Handler *, Handler *, Handler *, void *) __attribute__((weak));
 
-// musl's loader is also its C library, and has no symbol versions.
+// Finds a function in musl by reading its symbol table. `dlsym` cannot be used, because the shim replaces it.
 static void *loader_export(const char *name) {
     Dl_info loader;
-    // A function's address could be a stub in the program, but this text is surely the C library's.
+    // Locate the C library by one of its strings. A function's address could be that of a stub in the program.
     dladdr(strerror(0), &loader);
     char *base = loader.dli_fbase;
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)base;
@@ -23,7 +25,7 @@ static void *loader_export(const char *name) {
         if (entry->d_tag == DT_SYMTAB) symbol = (const Elf64_Sym *)(base + entry->d_un.d_ptr);
         if (entry->d_tag == DT_STRTAB) names = base + entry->d_un.d_ptr;
     }
-    // It has every name that is asked for, so the table's end need not be known.
+    // Only names that musl defines are looked up, so the search ends before the table does.
     while (strcmp(names + symbol->st_name, name) != 0) symbol++;
     return base + symbol->st_value;
 }

@@ -1,5 +1,5 @@
-// Functions that Rust and GCC's unwinder use, and that glibc 2.17 does not export.
-// They are hidden, so they replace nothing outside the library.
+// Supplies the functions that Rust's standard library and GCC's unwinder use, but that glibc 2.17 does not export.
+// They have hidden visibility, so they replace nothing outside the library.
 #include <elf.h>
 #include <stddef.h>
 #include <sys/syscall.h>
@@ -9,13 +9,14 @@ extern const Elf64_Ehdr __ehdr_start __attribute__((visibility("hidden")));
 
 #pragma GCC visibility push(hidden)
 
-int stat64(const char *path, void *answer) { return syscall(SYS_stat, path, answer); }
-int lstat64(const char *path, void *answer) { return syscall(SYS_lstat, path, answer); }
-int fstat64(int file, void *answer) { return syscall(SYS_fstat, (long)file, answer); }
+int stat64(const char *path, void *result) { return syscall(SYS_stat, path, result); }
+int lstat64(const char *path, void *result) { return syscall(SYS_lstat, path, result); }
+int fstat64(int file, void *result) { return syscall(SYS_fstat, (long)file, result); }
 
 struct found_object { unsigned long long flags; const void *start, *end, *link_map, *unwind_table; };
 
-// A panic is caught before it leaves the library, so only the library itself need be found.
+// Tells the unwinder where an address's unwind table is. A panic is caught before it leaves the library, so this
+// knows only the library's own addresses.
 int _dl_find_object(const char *address, struct found_object *found) {
     const char *base = (const char *)&__ehdr_start;
     const Elf64_Phdr *segments = (const Elf64_Phdr *)(base + __ehdr_start.e_phoff);

@@ -1,6 +1,7 @@
 //! Compares every signature, structure and constant that the shim declares with NVIDIA's headers.
 //!
-//! The macros that declare functions also list them, so a new one cannot be left out.
+//! Each test compiles a C++ program that prints sizes, offsets and values from the headers, and compares its output
+//! with the shim's. The macros that declare functions also list them, so a new function cannot be left out.
 
 use std::fmt::Write;
 use std::mem::offset_of;
@@ -8,18 +9,11 @@ use std::process::Command;
 
 use ld_preload_tests::{stdout_of, tool};
 
-use crate::driver::cuda::{self, *};
-use crate::driver::{Status, nvml};
+use crate::base::driver::cuda::{self, *};
+use crate::base::driver::nvml;
+use crate::base::signature::{Argument, Layout, Signature};
+use crate::base::status::Status;
 use crate::hooks::{self, Pointer};
-
-/// An argument's size, and for a pointer that the shim follows, the size of what it points to.
-pub trait Argument: Sized {
-    const TARGET_SIZE: Option<usize> = None;
-
-    fn shape() -> (usize, Option<usize>) {
-        (size_of::<Self>(), Self::TARGET_SIZE)
-    }
-}
 
 macro_rules! plain {
     ($($kind:ty),*) => { $(impl Argument for $kind {})* };
@@ -39,19 +33,14 @@ plain!(
     Graph,
     GreenContext,
     IpcHandle,
-    Place,
+    Location,
     PoolHandle,
     Stream
 );
 plain!(Untyped<'_>, nvml::Device);
 pointers!(&mut T, *mut T, *const T, Pointer<T>);
 
-pub struct Signature {
-    pub name: &'static str,
-    pub arguments: Vec<(usize, Option<usize>)>,
-}
-
-/// The internal switches make the headers declare old and per-thread variants under their own names.
+/// Starts the C++ program. The two `#define`s make the headers declare old and per-thread variants under their own names.
 const PRELUDE: &str = r#"
 #define __CUDA_API_VERSION_INTERNAL
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
@@ -73,7 +62,7 @@ template <class R, class... A> struct Function<R(A...)> {
 template <class T> constexpr size_t target_size(T *) { return sizeof(T); }
 "#;
 
-/// Each C expression beside the value that the shim takes it to have.
+/// Returns C++ expressions for the structures and constants, each with the value that the shim assumes.
 fn layouts_and_constants() -> Vec<(String, usize)> {
     let mut facts = Vec::new();
     macro_rules! structure {
@@ -90,18 +79,18 @@ fn layouts_and_constants() -> Vec<(String, usize)> {
         "blockDimX" = block,
         "hStream" = stream
     );
-    structure!("CUmemLocation", Place, "type" = kind, "id" = id);
+    structure!("CUmemLocation", Location, "type" = kind, "id" = id);
     structure!(
         "CUmemAllocationProp",
         BlockProperties,
         "type" = start.allocation_kind,
-        "location" = start.place
+        "location" = start.location
     );
     structure!(
         "CUmemPoolProps",
         PoolProperties,
         "allocType" = start.allocation_kind,
-        "location" = start.place
+        "location" = start.location
     );
     structure!("CUDA_GRAPH_INSTANTIATE_PARAMS", InstantiateParameters, "flags" = start);
     structure!(
@@ -210,12 +199,13 @@ fn layouts_and_constants() -> Vec<(String, usize)> {
     facts
 }
 
+/// Returns C++ expressions for a function's arguments, each with the value that the shim assumes.
 fn facts_of(Signature { name, arguments }: &Signature) -> Vec<(String, usize)> {
     let mut facts = vec![
         (format!("F({name})::count"), arguments.len()),
         (format!("F({name})::result"), size_of::<Status>()),
     ];
-    for (index, (size, target_size)) in arguments.iter().enumerate() {
+    for (index, Layout { size, target_size }) in arguments.iter().enumerate() {
         let argument = format!("F({name})::Argument<{index}>");
         facts.push((format!("sizeof({argument})"), *size));
         facts.extend(target_size.map(|size| (format!("target_size({argument}())"), size)));
@@ -223,7 +213,7 @@ fn facts_of(Signature { name, arguments }: &Signature) -> Vec<(String, usize)> {
     facts
 }
 
-/// `undeclared` are parts of names that this release's headers do not have.
+/// Compares the shim with one release's headers, except for names that contain one of `undeclared`.
 fn compare_with(release: &str, undeclared: &[&str]) {
     let signatures = [hooks::signatures(), cuda::signatures(), nvml::signatures()].into_iter().flatten();
     let facts = signatures.flat_map(|signature| facts_of(&signature)).chain(layouts_and_constants());

@@ -1,30 +1,18 @@
-//! Building and destroying graphs.
+//! Hooks for building, instantiating and destroying graphs. The hook that launches one is in `launch`.
 
 use aliquot_share::Bytes;
 
-use super::{Outcome, Pointer, Real, Stop};
-use crate::driver::cuda::{self, AllocationNode, AnyNode, Graph, InstantiateParameters, Stream};
-use crate::launch;
-use crate::memory::{code, graphs};
-
-fn add_node(real: Real, graph: Graph, parameters: Pointer<AnyNode>) -> Outcome {
-    let node = parameters.given()?;
-    match node.kind {
-        cuda::ALLOCATION_NODE => {
-            let AllocationNode { pool, size, .. } = node.as_allocation();
-            let add = || Ok(real.answer(parameters)?.as_allocation().address);
-            graphs::add_allocation(graph, pool.start, Bytes(size), add)
-        }
-        cuda::FREE_NODE => graphs::add_free(graph, node.words[0], || real.call()),
-        cuda::CHILD_NODE => graphs::add_child(graph, Graph(node.words[0] as usize), || real.call()),
-        _ => Err(Stop::Bypass),
-    }
-}
+use super::declare::{Real, hooks};
+use super::pointer::Pointer;
+use crate::base::driver::cuda::{self, AllocationNode, AnyNode, Graph, InstantiateParameters, Stream};
+use crate::base::outcome::{Outcome, Stop};
+use crate::ops::launch;
+use crate::ops::memory::{code, graphs};
 
 hooks! { CUDA:
     fn cuGraphAddMemAllocNode(node: usize, graph: Graph, after: usize, count: u64, parameters: Pointer<AllocationNode>) = |real| {
-        let AllocationNode { pool, size, .. } = parameters.given()?;
-        graphs::add_allocation(graph, pool.start, Bytes(size), || Ok(real.answer(parameters)?.address))
+        let AllocationNode { pool, size, .. } = parameters.input()?;
+        graphs::add_allocation(graph, pool.start, Bytes(size), || Ok(real.call_and_read(parameters)?.address))
     };
 
     fn cuGraphAddMemFreeNode(node: usize, graph: Graph, after: usize, count: u64, address: u64) =
@@ -37,16 +25,16 @@ hooks! { CUDA:
 
     fn cuGraphInstantiate | cuGraphInstantiate_v2(
         executable: Pointer<Graph>, graph: Graph, failed_node: usize, log: usize, capacity: u64,
-    ) = |real| graphs::instantiate(graph, false, || real.answer(executable));
+    ) = |real| graphs::instantiate(graph, false, || real.call_and_read(executable));
 
     fn cuGraphInstantiateWithFlags(executable: Pointer<Graph>, graph: Graph, flags: u64) =
-        |real| graphs::instantiate(graph, false, || real.answer(executable));
+        |real| graphs::instantiate(graph, false, || real.call_and_read(executable));
 
     fn cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz(
         executable: Pointer<Graph>, graph: Graph, parameters: Pointer<InstantiateParameters>,
     ) = |real| {
-        let uploads = parameters.given()?.start & cuda::INSTANTIATE_AND_UPLOAD != 0;
-        graphs::instantiate(graph, uploads, || real.answer(executable))
+        let uploads = parameters.input()?.start & cuda::INSTANTIATE_AND_UPLOAD != 0;
+        graphs::instantiate(graph, uploads, || real.call_and_read(executable))
     };
 
     fn cuGraphUpload | cuGraphUpload_ptsz(executable: Graph, stream: Stream) =
@@ -63,4 +51,19 @@ hooks! { CUDA:
         launch::forget_graph(executable)?;
         code::unload(|| graphs::destroy(executable, || real.call()))
     };
+}
+
+/// Handles the call that can add any kind of node. Only the kinds that concern memory matter to the shim.
+fn add_node(real: Real, graph: Graph, parameters: Pointer<AnyNode>) -> Outcome {
+    let node = parameters.input()?;
+    match node.kind {
+        cuda::ALLOCATION_NODE => {
+            let AllocationNode { pool, size, .. } = node.as_allocation();
+            let add = || Ok(real.call_and_read(parameters)?.as_allocation().address);
+            graphs::add_allocation(graph, pool.start, Bytes(size), add)
+        }
+        cuda::FREE_NODE => graphs::add_free(graph, node.words[0], || real.call()),
+        cuda::CHILD_NODE => graphs::add_child(graph, Graph(node.words[0] as usize), || real.call()),
+        _ => Err(Stop::Bypass),
+    }
 }

@@ -1,24 +1,28 @@
-//! NVML's undocumented table of functions, from which `nvidia-smi` takes its process list.
+//! Hooks NVML's undocumented table of functions, from which `nvidia-smi` takes its list of processes.
+//!
+//! The driver's table is read-only. A program that asks for it gets a copy, in which the three functions that list
+//! processes are replaced with wrappers that show only the tenant's.
 
-use once_cell::sync::OnceCell;
-
+use super::declare::{guard, hooks};
 use super::pointer::Pointer;
-use super::{Stop, guard};
-use crate::driver::Status;
-use crate::driver::nvml::{Device, Process};
-use crate::loader::NVML;
-use crate::tenant::tenant;
-use crate::view::Inside;
+use crate::base::driver::nvml::{Device, Process};
+use crate::base::loader::NVML;
+use crate::base::lock::{Leaf, OnceCell};
+use crate::base::outcome::Stop;
+use crate::base::status::Status;
+use crate::ops::startup;
+use crate::ops::view::TenantView;
 
 const TABLE_ID: [u8; 16] = 0xc4fe3e6c_c98f_6c4e_a327_ee696e12f7c4_u128.to_be_bytes();
-/// The word of the compute list. Two lists of graphics processes follow it.
+/// The index of the function that lists compute processes. Two functions that list graphics processes follow it.
 const FIRST_LIST: usize = 213;
 const WRAPPERS: [List; 3] = [list::<0>, list::<1>, list::<2>];
-/// Known tables have about 250 words.
-const MOST_WORDS: usize = 4096;
+/// Known tables have about 250 words. A much larger size means that the layout has changed.
+const MAX_WORDS: usize = 4096;
 
 type List = extern "C" fn(Device, Pointer<u32>, Pointer<Process<Details>>) -> Status;
 
+/// Mirrors the end of a row in these lists, after the PID and the memory.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Details {
@@ -27,19 +31,19 @@ struct Details {
     name: [u8; 4096],
 }
 
-/// The driver's table is read-only, so programs get a copy.
+/// Holds the driver's table, and the copy with the wrappers.
 struct Tables {
     real: Vec<usize>,
     wrapped: Vec<usize>,
 }
 
-static TABLES: OnceCell<Tables> = OnceCell::new();
+static TABLES: OnceCell<Leaf, Tables> = OnceCell::new();
 
 impl Tables {
-    /// The table's first word is its size in bytes.
+    /// Copies the driver's table, whose first word is its size in bytes.
     fn copy(table: Pointer<usize>) -> Option<Self> {
         let words = table.get()? / size_of::<usize>();
-        let real = (words <= MOST_WORDS).then(|| table.get_all(words))?;
+        let real = (words <= MAX_WORDS).then(|| table.get_all(words))?;
         let mut wrapped = real.clone();
         for (word, wrapper) in
             wrapped.iter_mut().skip(FIRST_LIST).zip(WRAPPERS).filter(|(word, _)| **word != 0)
@@ -50,22 +54,23 @@ impl Tables {
     }
 }
 
+/// Wraps the function at `FIRST_LIST + INDEX` in the driver's table.
 extern "C" fn list<const INDEX: usize>(
     device: Device,
     count: Pointer<u32>,
     buffer: Pointer<Process<Details>>,
 ) -> Status {
     let Some(tables) = TABLES.get() else { return Status::UNKNOWN };
-    // SAFETY: this wrapper replaced that very word, which was not null.
+    // SAFETY: this wrapper replaced the function at this index, which was not null.
     let real = || unsafe { std::mem::transmute::<usize, List>(tables.real[FIRST_LIST + INDEX]) }(device, count, buffer);
     guard(&NVML, real, || {
-        let capacity = count.given()?;
-        let (inside, ()) = Inside::after(device, || real().into_result().map_err(Stop::Fail))?;
-        let mut rows = buffer.get_all(count.answer()?.min(capacity) as usize);
+        let capacity = count.input()?;
+        let (view, ()) = TenantView::after(device, || real().into_result().map_err(Stop::Fail))?;
+        let mut rows = buffer.get_all(count.output()?.min(capacity) as usize);
         rows.retain_mut(|row| {
-            let listed_pid = row.pid;
-            let is_own = inside.localise(row);
-            if is_own && row.pid != listed_pid {
+            let driver_pid = row.pid;
+            let is_own = view.translate_row(row);
+            if is_own && row.pid != driver_pid {
                 row.rest.name = name_of(row.pid);
             }
             is_own
@@ -76,7 +81,8 @@ extern "C" fn list<const INDEX: usize>(
     })
 }
 
-/// NVML looked the name up by the host's PID, which in a container finds nothing or a stranger.
+/// Returns a process's name. NVML looks the name up by the driver PID, which in a container finds the wrong process
+/// or none.
 fn name_of(pid: u32) -> [u8; 4096] {
     let command_line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let mut name = [0; 4096];
@@ -89,11 +95,11 @@ fn name_of(pid: u32) -> [u8; 4096] {
 
 hooks! { NVML:
     fn nvmlInternalGetExportTable(table: Pointer<Pointer<usize>>, id: Pointer<[u8; 16]>) = |real| {
-        if id.get() != Some(TABLE_ID) || tenant().is_err_and(|stop| stop == Stop::Bypass) {
+        if id.get() != Some(TABLE_ID) || !startup::has_share() {
             return Err(Stop::Bypass);
         }
         real.call()?;
-        let words = table.answer()?;
+        let words = table.output()?;
         if let Ok(tables) = TABLES.get_or_try_init(|| Tables::copy(words).ok_or(())) {
             table.set(Pointer::to_read_only(&tables.wrapped));
         }

@@ -1,12 +1,12 @@
-//! Pointer arguments of hooks.
+//! A wrapper for the pointers that a program passes to hooks, which keeps `unsafe` out of the hooks' bodies.
 
 use std::ffi::{CStr, c_char};
 
-use super::{Outcome, Stop};
-use crate::driver::Status;
+use crate::base::outcome::{Outcome, Stop};
+use crate::base::status::Status;
 
-/// A pointer that the program passed. The driver's API obliges it to be valid or null, so its
-/// methods are safe.
+/// Holds a pointer that the program passed. The driver's API requires it to be valid or null, so these methods are as
+/// safe as the program's own call.
 #[repr(transparent)]
 pub struct Pointer<T>(*mut T);
 
@@ -19,13 +19,13 @@ impl<T> Clone for Pointer<T> {
 impl<T> Copy for Pointer<T> {}
 
 impl<T: Copy> Pointer<T> {
-    /// For handing the program an array that it will only read.
+    /// Points to an array of the shim's, which the program will only read.
     pub fn to_read_only(values: &'static [T]) -> Self {
         Self(values.as_ptr().cast_mut())
     }
 
-    /// For an array that the program passed inside a structure.
-    pub fn within(array: *mut T) -> Self {
+    /// Wraps a pointer that the program passed in a field of a structure.
+    pub fn from_field(array: *mut T) -> Self {
         Self(array)
     }
 
@@ -33,6 +33,7 @@ impl<T: Copy> Pointer<T> {
         self.0.is_null()
     }
 
+    /// Reads the value, or returns `None` if the pointer is null.
     pub fn get(self) -> Option<T> {
         self.element(0).map(|element| {
             // SAFETY: see the type's comment.
@@ -40,22 +41,30 @@ impl<T: Copy> Pointer<T> {
         })
     }
 
-    /// What the program passed. If it is nothing, the driver is left to say so.
-    pub fn given(self) -> Outcome<T> {
+    /// Reads an input. If the pointer is null, the call is passed to the driver, which reports the error.
+    pub fn input(self) -> Outcome<T> {
         self.get().ok_or(Stop::Bypass)
     }
 
-    /// What the driver wrote in a call that succeeded. With nowhere to write, the hook just ends.
-    pub fn answer(self) -> Outcome<T> {
+    /// Reads an output of a call that has succeeded. If the pointer is null, the hook ends and reports that success.
+    pub fn output(self) -> Outcome<T> {
         self.get().ok_or(Stop::Fail(Status::SUCCESS))
     }
 
-    /// Overwrites the answer, if the program asked for it.
+    /// Lets `change` modify a value that is both an input and an output. It is written back even if `change` fails.
+    pub fn update(self, change: impl FnOnce(&mut T) -> Outcome) -> Outcome {
+        let mut value = self.input()?;
+        let outcome = change(&mut value);
+        self.set(value);
+        outcome
+    }
+
+    /// Writes a value, unless the pointer is null.
     pub fn set(self, value: T) {
         self.set_all(&[value]);
     }
 
-    /// Fills the start of an array. The caller checks the capacity that the program gave.
+    /// Fills the start of an array. The caller must check the capacity that the program gave.
     pub fn set_all(self, values: &[T]) {
         for (index, value) in values.iter().enumerate() {
             if let Some(element) = self.element(index) {
@@ -65,7 +74,7 @@ impl<T: Copy> Pointer<T> {
         }
     }
 
-    /// The start of an array that the driver has filled with `count` elements.
+    /// Reads the first `count` elements of an array.
     pub fn get_all(self, count: usize) -> Vec<T> {
         (0..count).filter_map(|index| Self(self.element(index)?).get()).collect()
     }
@@ -76,6 +85,7 @@ impl<T: Copy> Pointer<T> {
 }
 
 impl Pointer<c_char> {
+    /// Reads a C string, or returns `None` if the pointer is null or the string is not UTF-8.
     pub fn text(&self) -> Option<&str> {
         // SAFETY: see the type's comment.
         self.element(0).and_then(|start| unsafe { CStr::from_ptr(start) }.to_str().ok())

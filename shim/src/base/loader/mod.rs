@@ -1,0 +1,9 @@
+//! Uses the dynamic loader to find NVIDIA's libraries and their functions. The shim does not link against
+//! them, because it is also preloaded into programs on machines that have no driver.
+
+mod library;
+pub mod objects;
+mod real_dlsym;
+
+pub use library::{CUDA, Library, NVML, Symbol};
+pub use real_dlsym::real_dlsym;

@@ -1,0 +1,21 @@
+//! Finds the C library's `dlsym`. The shim exports a `dlsym` of its own (see `hooks/dlsym.rs`), so a plain call
+//! would return the shim's hooks in place of the driver's functions.
+
+use std::ffi::{c_char, c_void};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+/// Returns the C library's `dlsym`. It must not allocate, because the caller may be a preloaded `malloc` that
+/// is looking up the next `malloc`.
+pub fn real_dlsym() -> Dlsym {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    if ADDRESS.load(Relaxed) == 0 {
+        // SAFETY: both names are C strings.
+        let found = unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
+        ADDRESS.store(found as usize, Relaxed);
+    }
+    // SAFETY: every x86-64 glibc has this version of `dlsym`, and `portable-link` finds musl's.
+    unsafe { std::mem::transmute::<usize, Dlsym>(ADDRESS.load(Relaxed)) }
+}

@@ -1,0 +1,45 @@
+//! One thread-local pointer that can be read without a function call. `ops/compute/budget.rs` keeps the
+//! thread's budget in it.
+//!
+//! In a shared library, `thread_local!` calls `__tls_get_addr`. A hook would have to save a launch's eleven
+//! arguments around that call, which would be a third of the hot path.
+
+use std::arch::{asm, global_asm};
+
+global_asm!(
+    ".pushsection .tbss,\"awT\",@nobits",
+    ".balign 8",
+    ".globl aliquot_thread_slot",
+    ".hidden aliquot_thread_slot",
+    "aliquot_thread_slot: .zero 8",
+    ".popsection",
+);
+
+/// Returns the pointer, which is null until this thread sets it.
+#[inline(always)]
+pub fn get<T>() -> *const T {
+    let value;
+    // SAFETY: this is how the x86-64 ABI reads a thread-local word of a library that is loaded at start-up.
+    unsafe {
+        asm!(
+            "mov {0}, qword ptr [rip + aliquot_thread_slot@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0}]",
+            out(reg) value,
+            options(nostack, preserves_flags, readonly, pure),
+        );
+    }
+    value
+}
+
+pub fn set<T>(value: *const T) {
+    // SAFETY: this is how the x86-64 ABI writes a thread-local word of a library that is loaded at start-up.
+    unsafe {
+        asm!(
+            "mov {offset}, qword ptr [rip + aliquot_thread_slot@GOTTPOFF]",
+            "mov qword ptr fs:[{offset}], {value}",
+            offset = out(reg) _,
+            value = in(reg) value,
+            options(nostack, preserves_flags),
+        );
+    }
+}

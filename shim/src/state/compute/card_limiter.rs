@@ -1,0 +1,99 @@
+//! One process's limiter on one card, together with the files that it reads and writes: the tenant's token buckets
+//! in the ledger, the board, the counters and the trace.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use aliquot_share::Uuid;
+use aliquot_share::counters::CardCounters;
+use aliquot_share::effective::{EffectiveLimits, Qos};
+use aliquot_share::ledger::Member;
+use aliquot_share::limiter::{Identity, Limiter, LimiterConfig};
+
+use super::card_reader::CardReader;
+use super::neighbours::Neighbours;
+use super::trace;
+use crate::base::clock;
+use crate::base::lock::{Leaf, Mutex};
+use crate::state::memory::Account;
+
+/// Holds a process to its tenant's share of one card's time.
+pub struct CardLimiter {
+    pub limiter: Limiter<'static>,
+    pub neighbours: Neighbours,
+    pub reader: Mutex<Leaf, CardReader>,
+    pub counters: &'static CardCounters,
+    uuid: Uuid,
+    member: &'static Member<'static>,
+    qos: Mutex<Leaf, Qos>,
+    has_context: AtomicBool,
+}
+
+impl CardLimiter {
+    /// Creates the limiter for the card of `account`, and publishes its activity record on the `board`.
+    pub fn new(account: &Account, uuid: Uuid, board: Option<&Path>, limits: &EffectiveLimits) -> Self {
+        let neighbours = Neighbours::join(board, uuid, limits.qos);
+        // Adding zero marks the counter as kept, so that readers show 0% instead of "unknown".
+        account.counters.add_busy(0);
+        let card_limiter = Self {
+            limiter: Limiter::new(config(account, limits, &neighbours), fastrand::u64(..)),
+            neighbours,
+            reader: Mutex::default(),
+            counters: account.counters,
+            uuid,
+            member: account.member(),
+            qos: Mutex::new(limits.qos),
+            has_context: AtomicBool::new(false),
+        };
+        card_limiter.publish_identity();
+        card_limiter
+    }
+
+    /// Applies new limits. The limiter keeps the estimates that it has learned.
+    pub fn reconfigure(&self, account: &Account, limits: &EffectiveLimits) {
+        *self.qos.lock() = limits.qos;
+        self.limiter.reconfigure(config(account, limits, &self.neighbours));
+        self.publish_identity();
+    }
+
+    /// Returns whether the process has a context on this card.
+    pub fn has_context(&self) -> bool {
+        self.has_context.load(Relaxed)
+    }
+
+    pub fn set_has_context(&self, has_context: bool) {
+        self.has_context.store(has_context, Relaxed);
+        self.publish_identity();
+    }
+
+    /// Returns how other processes can find this one in NVML's list. A process with no context is not listed, and
+    /// gives PID 0.
+    pub fn identity(&self) -> Identity {
+        let driver_pid = self.member.driver_pid().filter(|_| self.has_context()).unwrap_or(0);
+        Identity { pid_namespace: self.neighbours.pid_namespace, driver_pid }
+    }
+
+    /// Writes the busy time and the trace events that have built up since the last call.
+    pub fn write_counters_and_trace(&self) {
+        self.counters.add_busy(self.limiter.take_busy());
+        trace::write(self.uuid, self.limiter.take_trace());
+    }
+
+    /// Writes the identity and the QoS to the activity record. Neighbours need them before the first launch.
+    fn publish_identity(&self) {
+        let Qos { burst, priority } = *self.qos.lock();
+        self.neighbours.file.record.sign(clock::now(), self.identity(), priority, burst);
+    }
+}
+
+fn config(account: &Account, limits: &EffectiveLimits, neighbours: &Neighbours) -> LimiterConfig<'static> {
+    LimiterConfig {
+        buckets: limits.cores.iter().map(|&cores| account.ledger.token_bucket(account.card, cores)).collect(),
+        // A process that is not on the board cannot tell when the card is idle, so it must not burst.
+        qos: Qos { burst: limits.qos.burst && neighbours.own_record.is_some(), ..limits.qos },
+        record: &neighbours.file.record,
+        extension: Some(&neighbours.file.extension),
+        is_traced: trace::is_on(),
+    }
+}

@@ -1,0 +1,68 @@
+//! The policies and variables that limit this process. `aliquot_share::effective` finds and combines them, and
+//! this module keeps them up to date and logs their warnings.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use aliquot_share::effective::{CardFacts, EffectiveLimits, Error, ProcessEnv, Sources};
+use aliquot_share::locations::BOARD_VARIABLE;
+
+use super::policy_watcher::PolicyWatcher;
+use crate::base::lock::{Leaf, RwLock};
+use crate::base::logging::warn_once;
+
+/// Holds what limits the process, and where its tenant's shared files are.
+pub struct Limits {
+    pub ledger: PathBuf,
+    /// The folder in which processes publish their activity records, if there is one.
+    pub board: Option<PathBuf>,
+    pub watcher: PolicyWatcher,
+    /// The variables, and the last valid policy from each file.
+    sources: RwLock<Leaf, Sources>,
+}
+
+impl Limits {
+    /// Returns this process's limits, or `None` if nothing gives it a share.
+    pub fn find() -> Result<Option<Self>, Error> {
+        let env = ProcessEnv::current();
+        // The watcher starts before the files are read, so that it cannot miss a change in between.
+        let watcher = PolicyWatcher::new(env.policy_paths());
+        let sources = env.sources()?;
+        warn_of_ignored_variables(&env, &sources);
+        if !sources.is_tenant() {
+            return Ok(None);
+        }
+        Ok(Some(Self { ledger: env.ledger()?, board: env.board(), watcher, sources: RwLock::new(sources) }))
+    }
+
+    /// Rereads the policy files that have changed, unless they were checked a moment ago.
+    pub fn refresh(&self) {
+        self.watcher.poll(|index, policy| self.sources.write().policies[index] = policy);
+    }
+
+    /// Returns whether [`CardFacts::index`] can change the limits, so that it is worth asking NVML for.
+    pub fn needs_card_index(&self) -> bool {
+        self.sources.read().needs_card_index()
+    }
+
+    /// Returns the limits that apply on one card now.
+    pub fn on_card(&self, card: CardFacts) -> EffectiveLimits {
+        let sources = self.sources.read();
+        let limits = sources.on_card(card);
+        if limits.qos != sources.requested_qos() {
+            warn_once!("{BOARD_VARIABLE} is not set, so burst and priority have no effect");
+        }
+        limits
+    }
+}
+
+fn warn_of_ignored_variables(env: &ProcessEnv, sources: &Sources) {
+    // A forked child finds its limits again, but should not repeat its parent's warnings.
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    if !HAS_WARNED.swap(true, Relaxed) {
+        for warning in sources.variables.hami.ignored(&sources.policies, env.assigned_ledger().is_some()) {
+            log::warn!("{warning}");
+        }
+    }
+}
