@@ -1,10 +1,12 @@
-// Usage: cost WHAT COUNT EXTRA. Prints one figure. Profilers are pointed at measured().
-//   allocate  nanoseconds for an allocation and its free, beside EXTRA live ones
-//   launch    nanoseconds of CPU for an empty launch, on each of EXTRA threads
-//   runtime   nanoseconds for a launch as the CUDA runtime makes it, after EXTRA KiB of other memory is used
-//   start     the median nanoseconds that starting a program with no use for CUDA takes
+// Measures what one kind of call costs, for the benchmark. It prints one figure, in the probe's format.
+//
+// Usage: cost WHAT COUNT EXTRA, where COUNT is the number of repetitions and WHAT is one of these:
+//   allocate  nanoseconds for an allocation and its free, while EXTRA other allocations are live
+//   launch    nanoseconds of CPU time for an empty launch, on each of EXTRA threads
+//   runtime   nanoseconds for a launch as the CUDA runtime makes it, after EXTRA KiB of other memory has been used
+//   start     the median nanoseconds to start a program that does not use CUDA
 //   memory    the private bytes of such a program
-//   init      nanoseconds that cuInit takes, once its input has a line
+//   init      nanoseconds for cuInit, which is called when a line of input arrives
 #include "driver.h"
 
 #include <spawn.h>
@@ -41,6 +43,7 @@ static void launch_as_the_runtime(void *stream) {
     MUST(CU(cuLaunchKernel, 4000, function, blocks, 1, 1, 32, 1, 1, 0, stream, (void *[]){&nanoseconds}, NULL));
 }
 
+// The benchmark has valgrind count the instructions inside this function.
 __attribute__((noinline)) void measured(void (*step)(void *), void *stream) {
     for (u64 done = 0; done < count; done++) step(stream);
 }
@@ -79,7 +82,7 @@ static u64 start(char *self) {
 }
 
 // Between two launches a framework runs much code of its own, which pushes the limiter out of the caches.
-// This gives the mean without the slowest launches, during which the thread was not running.
+// The mean leaves out the slowest thousandth of the launches, during which the thread had lost its processor.
 static u64 runtime(void) {
     char text[KERNELS * 60] = ".version 6.0\n", name[16], *other = calloc(extra + 1, 1024);
     void *library, *stream;
@@ -136,6 +139,7 @@ static u64 figure(char *self, const char *what) {
 }
 
 int main(int words, char **arguments) {
+    // With no arguments, this is the program whose start is timed.
     if (words < 4) return 0;
     route = "dlsym", count = atol(arguments[2]), extra = atol(arguments[3]);
     printf("0 %lu 0 0\n", figure(arguments[0], arguments[1]));

@@ -1,6 +1,9 @@
-// Ways of keeping a card busy.
+// Every way in which a program can keep a card busy. It is part of probe.c.
+
+// The current context, and the kernel that is launched.
 static void *context, *kernel;
 
+// Loads the kernel "spin" if none is loaded. On a simulated card it runs for the nanoseconds in its parameter.
 static void *spin_kernel(void) {
     void *module;
     if (kernel) return kernel;
@@ -9,6 +12,7 @@ static void *spin_kernel(void) {
     return kernel;
 }
 
+// Launches the kernel once, by the call that `how` names. Any other name means cuLaunchKernel.
 static int launch(const char *how, u64 microseconds, void *stream) {
     u64 nanoseconds = microseconds * 1000;
     void *parameters[] = {&nanoseconds};
@@ -31,18 +35,18 @@ static void *new_stream(void) {
     return stream;
 }
 
-// Captures `count` kernels. With `ruin`, makes a call that capture forbids.
-static int capture(void **graph, u64 microseconds, u64 count, u64 ruin) {
+// Captures `count` kernels into a graph. With `invalidate`, it also makes a call that is forbidden during a capture.
+static int capture(void **graph, u64 microseconds, u64 count, u64 invalidate) {
     void *stream = new_stream();
     u64 address;
     spin_kernel();
     MUST(CU(cuStreamBeginCapture_v2, 10010, stream, 0));
     while (count--) launch("kernel", microseconds, stream), usleep(100);
-    if (ruin) CU(cuMemAlloc_v2, 3020, &address, 1ul);
+    if (invalidate) CU(cuMemAlloc_v2, 3020, &address, 1ul);
     return CU(cuStreamEndCapture, 10000, stream, graph);
 }
 
-// Launches a graph that allocates and frees. With none given, it makes one.
+// Launches a graph that allocates and frees memory. If `*executable` is NULL, it first creates the graph.
 static int replay(void **executable) {
     static void *stream;
     if (!*executable) {
@@ -62,16 +66,25 @@ static u64 microseconds_now(void) {
     return time.tv_sec * 1000000 + time.tv_nsec / 1000;
 }
 
-// With a period, each batch of launches is a request that is due that long after the last.
+// What one launching thread does. It waits for the card after every `launches_per_wait` launches, or never if that is
+// 0. With a `period`, it acts as a server: each batch is a request, which starts that many microseconds after the last.
+//
+// `how` is one of the names in launch(), or one of these:
+//   graph                      launches a graph of 20 kernels
+//   two-streams, four-streams  launches on that many streams in rotation
+//   varying                    gives each kernel a random length, with `microseconds` as the mean
+//   no-context                 launches from a thread that has no current context
+//   meet, nccl                 launches a collective with that name, which waits on the card for another process's
 struct work { char how[32]; u64 microseconds, launches_per_wait, period; void *context; };
 
-// Since the last call of statistics().
+// These count from the last call of statistics().
 static _Atomic u64 launches, slow_launches, requests;
 static u64 latencies[1 << 14];
 
 static int ascending(const void *a, const void *b) { return *(u64 *)a - *(u64 *)b; }
 
-// Answers with the launches, those that took over a millisecond, and the requests' 99th percentile.
+// Answers with the number of launches, the number whose call took over a millisecond, and the 99th percentile of the
+// requests' latencies in microseconds. It then resets the counts.
 static int statistics(u64 *answer) {
     u64 count = requests < 1 << 14 ? requests : 1 << 14;
     qsort(latencies, count, sizeof *latencies, ascending);
@@ -79,7 +92,7 @@ static int statistics(u64 *answer) {
     return launches = slow_launches = requests = 0;
 }
 
-static void *flat_out(void *argument) {
+static void *launch_forever(void *argument) {
     struct work *work = argument;
     void *graph, *executable = NULL;
     unsigned seed = 1;
@@ -107,7 +120,7 @@ static void *flat_out(void *argument) {
     }
 }
 
-// Starts a thread. A kernel with the name "meet" or "nccl" waits on the card for a peer's.
+// Starts a thread that launches kernels until the process ends. See `struct work`.
 static int spin(const char *how, u64 microseconds, u64 launches_per_wait, u64 period) {
     struct work *work = malloc(sizeof *work);
     pthread_t thread;
@@ -119,5 +132,5 @@ static int spin(const char *how, u64 microseconds, u64 launches_per_wait, u64 pe
         MUST(CU(cuModuleGetFunction, 2000, &kernel, module, how));
     }
     spin_kernel();
-    return pthread_create(&thread, NULL, flat_out, work);
+    return pthread_create(&thread, NULL, launch_forever, work);
 }

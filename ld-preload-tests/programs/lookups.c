@@ -1,6 +1,7 @@
-// Prints which file answers each way of asking dlsym for a function of the driver's.
-// Usage: lookups PLUGIN local|global. Built with -DPLUGIN it is that plugin, and with -DDRIVER a
-// library of the plugin's own that happens to have the function.
+// Asks dlsym for cuInit in every way, from the program and from a plugin, and prints each result.
+//
+// Usage: lookups PLUGIN local|global, where the second word is the scope in which the plugin is loaded.
+// Built with -DPLUGIN, this file is the plugin. Built with -DDRIVER, it is an unrelated library that also defines cuInit.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -27,7 +28,7 @@ static void show_all(const char *who) {
 void plugin(void) { show_all("plugin"); }
 #else
 int main(int count, char **arguments) {
-    free(malloc(1));
+    free(malloc(1));  // A preloaded allocator starts up here, and may call dlsym itself.
     show_all("at first");
     void *library = dlopen(arguments[1], RTLD_NOW | (strcmp(arguments[2], "global") ? RTLD_LOCAL : RTLD_GLOBAL));
     if (!library) return puts(dlerror()), 1;

@@ -1,5 +1,7 @@
-// A program with no use for a GPU. Prints what a preloaded library could have disturbed.
-// Built with -DLAYER=n it is instead a library whose `layers` calls the next library's.
+// A program that does not use CUDA. It prints everything that a preloaded library could have disturbed.
+//
+// Built with -DLAYER=n, it is a library to preload instead. Its function `layers` finds the next library's with
+// RTLD_NEXT, so the digits of the result show which libraries were reached, and in which order.
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
 // Asks cuGetProcAddress for each name on its input, at every CUDA version and with every flag.
-// Prints: name version flags result status export file
+// Each line of output has the name, version, flags, result and status, and the symbol and file of the address.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>

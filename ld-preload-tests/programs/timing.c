@@ -1,4 +1,10 @@
-// Measures a driver's timing as it was measured on a real card. Prints a name and a figure on each line.
+// Measures a driver's timing by the method that was used on a real card. Each line of output is a name and a figure.
+//
+// Usage: timing WHAT, where WHAT is one of these:
+//   card   the nanoseconds of card time that launches and events add to a kernel
+//   host   the nanoseconds that each call takes on the host
+//   depth  how many launches can be queued behind a running kernel
+//   stamp  whether a timed and an untimed event on an idle stream are still pending just after they are recorded
 #include "driver.h"
 
 enum { DISABLE_TIMING = 2, NOT_READY = 600, KERNEL_NS = 20000 };
@@ -20,21 +26,35 @@ static void record(void *event) { MUST(CU(cuEventRecord, 2000, event, stream)); 
 static int query(void *event) { return CU(cuEventQuery, 2000, event); }
 static void finish(void) { MUST(CU(cuStreamSynchronize, 2000, stream)); }
 
-// What each of `count` kernels adds to its own length between two events, with `between` recorded before each.
-static u64 excess(u64 lead, int count, void *between) {
-    float milliseconds;
-    if (lead) launch(lead);
+// Queues `count` kernels between the events `start` and `end`. It records `between`, if given, before each kernel.
+static void queue_kernels(int count, void *between) {
     record(start);
     for (int index = 0; index < count; index++) {
         if (between) record(between);
         launch(KERNEL_NS);
     }
-    record(end), finish();
+    record(end);
+}
+
+// Waits for those kernels, and returns the nanoseconds that each took beyond its own length.
+static u64 excess(int count) {
+    float milliseconds;
+    finish();
     MUST(CU(cuEventElapsedTime, 2000, &milliseconds, start, end));
     return milliseconds * 1e6 / count - KERNEL_NS + 0.5;
 }
 
-// Noise only ever adds, so the least of many tries is printed.
+// Measures kernels that are all queued before the first one starts, so that the host's speed plays no part. They wait
+// behind a leading kernel, which is doubled in length until it outlasts the launching.
+static u64 excess_when_queued(int count, void *between) {
+    for (u64 lead = 5000000;; lead *= 2) {
+        launch(lead);
+        queue_kernels(count, between);
+        if (query(start) == NOT_READY) return excess(count);
+    }
+}
+
+// Prints the least figure of many tries, because other work on the host can only make a figure larger.
 #define LEAST(name, tries, figure) ({                      \
     u64 least = -1;                                        \
     for (int try = 0; try < tries; try++) {                \
@@ -57,11 +77,11 @@ int main(int count, char **arguments) {
 
     if (is(arguments[1], "card")) {
         launch(0), finish();  // The card switches to this context now, and not in a try.
-        LEAST("idle", 200, excess(0, 1, NULL));
-        LEAST("queued", 20, excess(1000000, 1, NULL));
-        LEAST("plain", 5, excess(5000000, 200, NULL));
-        LEAST("timed", 5, excess(5000000, 200, timed));
-        LEAST("untimed", 5, excess(5000000, 200, untimed));
+        LEAST("idle", 200, (queue_kernels(1, NULL), excess(1)));
+        printf("queued %lu\n", excess_when_queued(1, NULL));
+        printf("plain %lu\n", excess_when_queued(200, NULL));
+        printf("timed %lu\n", excess_when_queued(200, timed));
+        printf("untimed %lu\n", excess_when_queued(200, untimed));
     } else if (is(arguments[1], "host")) {
         LEAST("launch", 500, TIME(launch(0)));
         LEAST("timed", 500, TIME(record(timed)));

@@ -1,35 +1,22 @@
-//! Attach mode's webhook, called by the oldest API server for a `restricted` namespace.
+//! The webhook in attach mode, on the oldest supported Kubernetes and under the `restricted` pod security standard.
 
 use cluster_tests::*;
 use serde_json::{Value, json};
 
-pub fn admit(cluster: &Cluster, pod: &Value) -> Result<Value, String> {
-    cluster.create("--dry-run=server", pod).map(|mut pods| pods.remove(0))
-}
-
-/// Returns once the quota is in force.
-pub fn set_quota(cluster: &Cluster, hard: Value) {
-    cluster.apply(json!({ "apiVersion": "v1", "kind": "ResourceQuota", "metadata": { "name": "quota" }, "spec": { "hard": hard } }));
-    wait_until("the quota", true, || quota_used(cluster).is_object());
-}
-
-pub fn quota_used(cluster: &Cluster) -> Value {
-    cluster.plane.get(&format!("/api/v1/namespaces/{NAMESPACE}/resourcequotas/quota"))["status"]["used"]
-        .take()
-}
+use crate::helpers::{admit, quota_used, set_quota};
 
 #[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
 fn attach_mode_admits_pods_on_the_oldest_kubernetes() {
     let mut cluster = Cluster::start(Kubernetes::Oldest, json!({ "compatibility": { "enabled": true } }));
-    a_bad_value_is_refused_with_its_field_and_a_right_spelling(&cluster);
-    a_pod_keeps_its_class_and_is_the_same_when_admitted_again(&cluster);
+    a_bad_value_is_refused_with_its_field_and_a_suggestion(&cluster);
+    a_pod_keeps_its_qos_class_and_is_the_same_when_admitted_again(&cluster);
     a_quota_counts_cpu_as_before_and_each_share_once(&cluster);
-    crate::guards::a_running_pod_cannot_get_round_its_share(&cluster, "small");
+    crate::guards::a_running_pod_cannot_bypass_its_share(&cluster, "small");
     crate::availability::other_pods_do_not_depend_on_the_webhook(&mut cluster, "small");
 }
 
-fn a_pod_keeps_its_class_and_is_the_same_when_admitted_again(cluster: &Cluster) {
+fn a_pod_keeps_its_qos_class_and_is_the_same_when_admitted_again(cluster: &Cluster) {
     let first = |file| cluster.create("--dry-run=client", example(file)).unwrap().remove(0);
     let best_effort = pod("p", json!({ "memory": "8 GiB" }));
     for (pod, class) in [
@@ -62,9 +49,9 @@ fn a_quota_counts_cpu_as_before_and_each_share_once(cluster: &Cluster) {
     cluster.kubectl("delete resourcequota quota").unwrap();
 }
 
-fn a_bad_value_is_refused_with_its_field_and_a_right_spelling(cluster: &Cluster) {
+fn a_bad_value_is_refused_with_its_field_and_a_suggestion(cluster: &Cluster) {
     let asking = |key: &str, value| admit(cluster, &pod("p", json!({ key: value })));
-    for (key, value, spelling) in [
+    for (key, value, suggestion) in [
         ("aliquot.dev/memory", "16384", "16384Mi"),
         ("aliquot.dev/memory", "20k", "20000Mi"),
         ("aliquot.dev/memory", "500m", "500Mi"),
@@ -77,7 +64,7 @@ fn a_bad_value_is_refused_with_its_field_and_a_right_spelling(cluster: &Cluster)
         let message = asking(key, value).unwrap_err();
         assert!(
             message.contains(&format!("{key}: {value:?}"))
-                && message.contains(&format!("write {spelling:?}")),
+                && message.contains(&format!("write {suggestion:?}")),
             "{message}"
         );
     }

@@ -1,4 +1,4 @@
-//! The agent through kills, upgrades, reboots, failing cards and rivals.
+//! The node agent copes with kills, upgrades, reboots, failing cards, and other drivers that offer the same cards.
 
 use std::fs;
 use std::process::Command;
@@ -7,10 +7,11 @@ use cluster_tests::*;
 use ld_preload_tests::*;
 use serde_json::{Value, json};
 
-use crate::placement::slices;
+use crate::helpers::slices;
 
 const NODE: &str = "/api/v1/nodes/node-0";
 
+/// Returns how much of the resource `aliquot.dev/NAME` the node offers in all.
 fn total(cluster: &Cluster, name: &str) -> Value {
     cluster.plane.get(NODE)["status"]["allocatable"][format!("aliquot.dev/{name}")].take()
 }
@@ -27,7 +28,7 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
     let stamp = || fs::metadata(&library).unwrap().modified().unwrap();
     let first_written = stamp();
 
-    // Killed while it prepares. The unit tests try every step.
+    // Kill the agent while it prepares claims. The agent's unit tests try a kill at every step.
     let names = Vec::from_iter((0..20).map(|index| format!("pod-{index}")));
     cluster.create("", list(names.iter().map(|name| pod(name, json!({ "memory": "500Mi" }))))).unwrap();
     let claims = Vec::from_iter(names.iter().map(|name| cluster.claim(name)));
@@ -41,7 +42,7 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
     assert!(cluster.nodes[0].plugin.as_ref().unwrap().prepare(&claims).unwrap().iter().all(Result::is_ok));
     assert_eq!(cluster.run_pod("pod-1").main().nvidia_smi("gpu=memory.total"), "500\n");
 
-    // Another build, which differs in one message.
+    // Upgrade to another build. Its shim differs in one message, which shows which shim a pod has.
     let mut command = fs::read(release_binary("aliquot")).unwrap();
     let at = command.windows(22).position(|it| it == b"out of memory: refused").unwrap();
     command[at..at + 3].copy_from_slice(b"OUT");
@@ -65,7 +66,8 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
     assert_eq!(old.main().nvidia_smi("gpu=memory.total,memory.used"), "1024, 1024\n");
     assert_eq!((stamp(), fs::read_dir(&libraries).unwrap().count()), (first_written, 2));
 
-    // A reboot empties two folders. The kubelet takes the claim for prepared, and does not ask again.
+    // Imitate a reboot, which empties two folders. The kubelet believes that the claim is still prepared, so the agent
+    // must restore the files without being asked.
     let spec = cluster.nodes[0]
         .root
         .join(format!("cdi/aliquot.dev-{}.json", text(&cluster.claim("old")["metadata"]["uid"])));
@@ -80,7 +82,7 @@ fn a_running_pod_outlives_whatever_happens_to_the_agent() {
 
 #[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
-fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
+fn only_healthy_cards_that_no_other_driver_offers_are_published() {
     let cluster = Cluster::sharing(&[("A10", "24Gi"); 4], json!({ "compatibility": { "enabled": true } }));
     let offered = || Vec::from_iter(slices(&cluster).iter().map(|it| it["spec"]["devices"][0].clone()));
     let (first, machine) = (offered().remove(0), cluster.cards());
@@ -94,7 +96,8 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
         (&json!("24448Mi"), &json!("100"))
     );
 
-    // What a kubelet does when it registers again, and when it has lost the agent for a while.
+    // A kubelet zeroes the totals when it registers again, and deletes the slices when it has lost the agent for a
+    // while. The agent must restore both.
     let zero = json!({ "aliquot.dev/memory-mib": "0", "aliquot.dev/cores": "0" });
     let set_status = |amounts: Value| {
         let change = json!({ "status": { "capacity": amounts, "allocatable": amounts } });
@@ -109,22 +112,22 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     wait_for_cards(4);
     assert_eq!(total(&cluster, "memory-mib"), (4 * 24448).to_string());
 
-    let is_unready = |reason: &str| {
+    let assert_unready = |reason: &str| {
         wait_for_text(reason, || cluster.agents[0].fetch("/readyz"));
         wait_for_text(reason, || cluster.events("node-0"));
         assert_eq!(offered().len(), 0);
     };
     set_status(json!({ "nvidia.com/gpu": "4" }));
-    is_unready("a device plugin hands out the same cards as nvidia.com/gpu");
+    assert_unready("a device plugin hands out the same cards as nvidia.com/gpu");
     set_status(json!({ "nvidia.com/gpu": "0" }));
     let device = json!({ "name": "gpu-0", "attributes": { "uuid": { "string": machine.card(0).uuid } } });
     let pool = json!({ "name": "node-0", "generation": 1, "resourceSliceCount": 1 });
     let spec = json!({ "driver": "gpu.nvidia.com", "nodeName": "node-0", "pool": pool, "devices": [device] });
     cluster.apply(json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": "rival" }, "spec": spec }));
-    is_unready("the DRA driver gpu.nvidia.com hands out the same cards");
+    assert_unready("the DRA driver gpu.nvidia.com hands out the same cards");
     cluster.kubectl("delete resourceslice rival").unwrap();
     cluster.kubectl("label node node-0 nvidia.com/gpu.deploy.client=paused-for-driver-upgrade").unwrap();
-    is_unready("the GPU operator is changing the driver");
+    assert_unready("the GPU operator is changing the driver");
     cluster.kubectl("label node node-0 nvidia.com/gpu.deploy.client=true --overwrite").unwrap();
     wait_for_cards(4);
 
@@ -149,7 +152,7 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
     wait_for_cards(1);
     assert_eq!(offered()[0]["attributes"]["index"]["int"], 1);
 
-    // The totals keep what is booked on a card that fails, so that its pods crowd no others out.
+    // The node's totals keep what is booked on a failed card. Otherwise its pods would use up the healthy cards' totals.
     cluster.apply(pod("stranded", json!({ "memory": "1Gi", "cores": "30" })));
     cluster.placed("stranded");
     simulator("set", "--card 1 --state lost");
@@ -158,7 +161,7 @@ fn only_cards_that_are_sound_and_nobody_elses_are_offered() {
 
 #[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
-fn a_cluster_that_cannot_share_devices_is_told_so() {
+fn without_the_feature_gate_the_agent_publishes_nothing_and_says_why() {
     let mut cluster = Cluster::without_chart(Kubernetes::Plain);
     cluster.install(json!({ "mode": "dra" }));
     wait_for_text("turn on the feature gate DRAConsumableCapacity", || cluster.agents[0].fetch("/readyz"));

@@ -1,4 +1,5 @@
-//! The webhook as something to depend on: certificates, draining, bad requests, and being down.
+//! The webhook stays available while its certificate changes or a replica stops, and it survives bad requests. When it
+//! is down, only pods with a share are refused.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -11,13 +12,13 @@ use cluster_tests::*;
 use ld_preload_tests::stdout_of;
 use serde_json::{Value, json};
 
-use crate::admission::admit;
+use crate::helpers::admit;
 
 const CONFIGURATION: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/aliquot-webhook";
 
-/// `sharer` is a pod with a share.
-pub fn other_pods_do_not_depend_on_the_webhook(cluster: &mut Cluster, sharer: &str) {
+/// Stops every replica of the webhook. `pod_with_share` names an existing pod, which must stay editable.
+pub fn other_pods_do_not_depend_on_the_webhook(cluster: &mut Cluster, pod_with_share: &str) {
     let mut other = pod("other", json!({ "aliquots.example/batch": "7" }));
     other["metadata"]["labels"]["hami.io/webhook"] = "ignore".into();
     other["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = 1.into();
@@ -29,11 +30,11 @@ pub fn other_pods_do_not_depend_on_the_webhook(cluster: &mut Cluster, sharer: &s
     assert_eq!(admit(cluster, &other).unwrap()["spec"], with_webhook["spec"]);
     let message = admit(cluster, &pod("p", json!({ "cores": "30" }))).unwrap_err();
     assert!(message.contains("failed calling webhook"), "{message}");
-    cluster.kubectl(&format!("label pod {sharer} team=a")).unwrap();
-    cluster.kubectl(&format!("delete pod {sharer} --force")).unwrap();
+    cluster.kubectl(&format!("label pod {pod_with_share} team=a")).unwrap();
+    cluster.kubectl(&format!("delete pod {pod_with_share} --force")).unwrap();
 }
 
-/// Has pods admitted without a pause while `work` runs. Not one may be refused or left as it was.
+/// Keeps submitting pods while `work` runs. The webhook must admit and change every one.
 fn while_pods_are_created(cluster: &Cluster, work: impl FnOnce()) {
     let (is_done, plane, pod) =
         (AtomicBool::new(false), &cluster.plane, pod("p", json!({ "memory": "1Gi" })));
@@ -51,6 +52,7 @@ fn while_pods_are_created(cluster: &Cluster, work: impl FnOnce()) {
     });
 }
 
+/// Returns the certificate that a webhook serves now, as the body of a PEM block.
 fn served_certificate(port: u16) -> String {
     let mut client = Command::new("openssl");
     let output = client.args(["s_client", "-connect", &format!("127.0.0.1:{port}")]).output().unwrap();
@@ -58,6 +60,7 @@ fn served_certificate(port: u16) -> String {
     printed.split("-----").nth(2).unwrap_or_else(|| panic!("{printed}")).to_owned()
 }
 
+/// Creates a certificate and its key for the webhook's Service.
 fn webhook_certificate() -> [String; 2] {
     new_certificate(&format!("DNS:aliquot-webhook.{SYSTEM}.svc"))
 }
@@ -76,7 +79,7 @@ fn no_pod_notices_a_new_certificate_or_a_replica_that_goes() {
 
         let (leaving, staying) = (&cluster.webhooks[0], cluster.webhooks[1].port);
         stdout_of(docker("kill --signal TERM").arg(&leaving.running.main().0));
-        wait_until("the replica to say that it is going", "draining\n", || leaving.fetch("/readyz"));
+        wait_until("the replica to report that it is draining", "draining\n", || leaving.fetch("/readyz"));
         cluster.route_to([staying]);
         assert_eq!(stdout_of(docker("wait").arg(&leaving.running.main().0)), "0\n");
     });
@@ -121,6 +124,7 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
 
     while_pods_are_created(&cluster, || {
         trust(&format!("{}{}", old[0], new[0]));
+        // A certificate with the wrong key must not replace the one that works.
         mount(&cluster, &[new[0].clone(), old[1].clone()]);
         wait_for_text("cannot use the certificate", || cluster.webhooks[0].running.main().log());
         mount(&cluster, &new);
@@ -136,7 +140,7 @@ fn a_mounted_certificate_is_swapped_with_no_restart() {
 
 #[test]
 #[ignore = "needs Docker and openssl"]
-fn with_only_an_image_and_a_certificate_it_needs_no_cluster_and_refuses_bad_requests() {
+fn the_webhook_runs_without_a_cluster_and_refuses_bad_requests() {
     let (dir, [port], [certificate, key]) =
         (tempfile::tempdir().unwrap(), free_ports(), webhook_certificate());
     std::fs::write(dir.path().join("crt"), certificate)
@@ -169,7 +173,7 @@ fn with_only_an_image_and_a_certificate_it_needs_no_cluster_and_refuses_bad_requ
         assert!(matches!(post(malformed.into()).unwrap().0, 400 | 422), "{malformed:.20}");
     }
 
-    // The refusal comes before any of the body.
+    // A request that declares too large a body is refused before any of the body is sent.
     let mut client = Command::new("openssl");
     client
         .args(["s_client", "-quiet", "-connect", &format!("127.0.0.1:{port}")])

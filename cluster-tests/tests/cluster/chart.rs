@@ -1,16 +1,10 @@
-//! The chart's values, and what is left when it goes.
-
-use std::process::Command;
+//! The Helm chart checks its values, and can be uninstalled without harm to pods.
 
 use cluster_tests::*;
-use ld_preload_tests::{failure_of, repository, stdout_of, tool};
+use ld_preload_tests::{failure_of, repository, stdout_of};
 use serde_json::json;
 
-pub fn helm(words: &str) -> Command {
-    let mut command = Command::new(tool("clients/bin/helm"));
-    command.args(words.split(' ')).arg(repository().join("chart"));
-    command
-}
+use crate::helpers::{helm, templates};
 
 #[test]
 #[ignore = "needs Helm from scripts/install-test-tools"]
@@ -31,7 +25,7 @@ fn a_wrong_value_is_refused_by_name() {
 
 #[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
-fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
+fn uninstalling_is_refused_while_pods_have_a_share_and_then_leaves_nothing_behind() {
     let cluster = Cluster::sharing(&[("A", "16Gi")], json!({}));
     for mode in ["attach", "dra"] {
         let words = format!(
@@ -50,6 +44,7 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
     let mut to_attach = cluster.helm("upgrade aliquot --reuse-values --dry-run=server --set mode=attach");
     assert!(stdout_of(to_attach.arg(repository().join("chart"))).contains("helm.sh/hook: pre-upgrade"));
 
+    // Runs `helm uninstall`, acts as the kubelet for the pod of its pre-delete hook, and returns that pod's log.
     let uninstall = || {
         let mut helm = cluster.helm("uninstall aliquot");
         let helm = std::thread::spawn(move || helm.output().unwrap().status.success());
@@ -58,7 +53,7 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
             if pod["status"]["phase"] == "Pending" {
                 Ok(pod)
             } else {
-                Err("only the last one is there".into())
+                Err("only the pod of the previous check exists".into())
             }
         });
         let check = cluster.start_server(&pod);
@@ -78,7 +73,7 @@ fn uninstalling_waits_for_pods_with_a_share_and_leaves_nothing_in_the_way() {
 
     let mut cluster = cluster;
     (cluster.webhooks, cluster.agents) = Default::default();
-    wait_until("the templates to go", 0, || crate::guards::templates(&cluster).len());
+    wait_until("the templates to go", 0, || templates(&cluster).len());
     let left = cluster.kubectl(
         "get mutatingwebhookconfigurations,validatingwebhookconfigurations,deviceclasses --output name",
     );

@@ -1,4 +1,6 @@
-//! Real containers on one simulated card. A context there takes 300 MiB.
+//! Real containers are held to their shares of one simulated card, in attach mode and under plain Docker.
+//!
+//! A simulated context takes 300 MiB, and a kernel 2 MiB.
 
 use cluster_tests::*;
 use ld_preload_tests::*;
@@ -29,18 +31,18 @@ fn assert_they_share_the_card(machine: &TestMachine, small: &Container, large: &
     }
 
     for (container, cap, _, probe, pid) in &mut tenants {
-        // With no environment, and as another user, a process still has the container's budget.
-        let (mut stranger, stranger_pid) =
+        // With no environment, and as another user, a process still has the container's cap.
+        let (mut other_user, other_user_pid) =
             start_probe(machine, 0, &mut container.exec("--user 4321", "env -i /usr/bin/probe dlsym"));
-        assert_eq!(stranger.ok("info")[0], *cap * MIB);
-        stranger.ok("fill");
+        assert_eq!(other_user.ok("info")[0], *cap * MIB);
+        other_user.ok("fill");
         let held = |pid| machine.card(0).process(pid).map_or(0, |process| process.memory_bytes);
-        assert_eq!(held(*pid) + held(stranger_pid), *cap * MIB);
+        assert_eq!(held(*pid) + held(other_user_pid), *cap * MIB);
         assert_eq!(probe.status("alloc 1"), OUT_OF_MEMORY);
 
-        drop(stranger);
-        wait_for("the stranger to exit", || {
-            if held(stranger_pid) == 0 { Ok(()) } else { Err("it runs on".into()) }
+        drop(other_user);
+        wait_for("the other user's process to exit", || {
+            if held(other_user_pid) == 0 { Ok(()) } else { Err("it still holds memory".into()) }
         });
         probe.ok("fill");
         assert_eq!(held(*pid), *cap * MIB);

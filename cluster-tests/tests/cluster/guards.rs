@@ -1,13 +1,9 @@
-//! What a pod cannot do, and what its author is told.
+//! A pod's author cannot bypass a share, a quota or a namespace's limits, and is told why an attempt is refused.
 
 use cluster_tests::*;
 use serde_json::{Value, json};
 
-use crate::admission::admit;
-
-pub fn templates(cluster: &Cluster) -> Vec<Value> {
-    cluster.plane.list("/apis/resource.k8s.io/v1/resourceclaimtemplates")
-}
+use crate::helpers::{admit, templates};
 
 #[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
@@ -23,8 +19,8 @@ fn a_pod_cannot_get_round_the_webhook_in_dra_mode() {
     assert_eq!(templates(&cluster).len(), 2);
     cluster.remove(&cluster.placed("brief"));
 
-    a_running_pod_cannot_get_round_its_share(&cluster, "kept");
-    a_claim_of_ones_own_gets_no_card(&cluster);
+    a_running_pod_cannot_bypass_its_share(&cluster, "kept");
+    a_claim_that_the_webhook_did_not_make_gets_no_card(&cluster);
     warnings_reach_kubectl(&cluster);
 
     let needed = cluster.pod("kept")["spec"]["resourceClaims"][0]["resourceClaimTemplateName"].clone();
@@ -35,7 +31,7 @@ fn a_pod_cannot_get_round_the_webhook_in_dra_mode() {
     crate::availability::other_pods_do_not_depend_on_the_webhook(&mut cluster, "kept");
 }
 
-pub fn a_running_pod_cannot_get_round_its_share(cluster: &Cluster, name: &str) {
+pub fn a_running_pod_cannot_bypass_its_share(cluster: &Cluster, name: &str) {
     let before = cluster.placed(name);
     let mut attempts = vec![
         (
@@ -66,7 +62,7 @@ pub fn a_running_pod_cannot_get_round_its_share(cluster: &Cluster, name: &str) {
     assert_eq!(after["metadata"]["annotations"], before["metadata"]["annotations"]);
 }
 
-fn a_claim_of_ones_own_gets_no_card(cluster: &Cluster) {
+fn a_claim_that_the_webhook_did_not_make_gets_no_card(cluster: &Cluster) {
     let object = |kind, spec| json!({ "apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": { "name": "own" }, "spec": spec });
     let asking = |class, count| {
         let exactly = json!({ "deviceClassName": class, "count": count, "capacity": { "requests": { "memory": "1Mi" } } });
@@ -92,7 +88,7 @@ fn a_claim_of_ones_own_gets_no_card(cluster: &Cluster) {
         );
     }
 
-    // An operator's class that matches every device is a way past the webhook, but not past the agent.
+    // A DeviceClass that matches every device bypasses the webhook, but the agent still refuses the claim.
     let [class, claim] = [object("DeviceClass", json!({})), object("ResourceClaim", asking("own", 1))];
     cluster.apply(list([class, claim, borrower("resourceClaimName", &json!("own"))]));
     let pod = cluster.placed("borrower");

@@ -1,4 +1,8 @@
-//! From `helm install` and a pod's annotation, or a Docker command line, to `nvidia-smi` inside.
+//! End-to-end tests, from `helm install` and a pod's annotations to what `nvidia-smi` shows in its containers.
+//!
+//! They use a real Kubernetes control plane and real Docker containers, with simulated cards. This package's library
+//! starts those and stands in for the kubelet. A cluster is slow to start, so one test often runs several scenarios on
+//! it. Each scenario is a function whose name states its promise.
 
 mod admission;
 mod agent;
@@ -6,6 +10,7 @@ mod availability;
 mod chart;
 mod containers;
 mod guards;
+mod helpers;
 mod manual;
 mod monitoring;
 mod placement;

@@ -1,4 +1,5 @@
-//! Metrics through a real Prometheus, live resizing, and the watchdog.
+//! The agent's metrics reach a real Prometheus, a running pod can be resized, and the watchdog evicts a pod that
+//! exceeds its share.
 
 use std::fs;
 use std::process::Command;
@@ -7,7 +8,7 @@ use cluster_tests::*;
 use ld_preload_tests::*;
 use serde_json::{Value, json};
 
-/// The value of the first series of a metric that has `label` in it.
+/// Scrapes the agent, and returns the value of the first series of `aliquot_NAME` that contains `label`.
 fn metric(cluster: &Cluster, name: &str, label: &str) -> Option<f64> {
     let all = cluster.agents[0].fetch("/metrics");
     let line =
@@ -15,7 +16,7 @@ fn metric(cluster: &Cluster, name: &str, label: &str) -> Option<f64> {
     line.rsplit(' ').next()?.parse().ok()
 }
 
-/// A pod with 2Gi and 20 cores that has run into both.
+/// Starts a pod with 2Gi and 20 cores, and makes it hit both limits.
 fn start_greedy_tenant(cluster: &Cluster) -> (RunningPod, Probe) {
     cluster.apply(pod("greedy", json!({ "memory": "2Gi", "cores": "20" })));
     let pod = cluster.run_pod("greedy");
@@ -78,21 +79,21 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
     cluster.apply(pod("cheat", json!({ "memory": "1Gi" })));
     let cheat = cluster.run_pod("cheat");
     cluster.kubectl("create poddisruptionbudget guard --selector !none --min-available 2").unwrap();
-    // Its own files are its to ruin, and no one else's figures change.
+    // A tenant can replace its own ledger with anything. That must not change another tenant's figures.
     let ledger = cluster.nodes[0]
         .root
         .join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("cheat")["metadata"]["uid"])));
-    let greedys = cluster.nodes[0]
+    let other_ledger = cluster.nodes[0]
         .root
         .join(format!("run/ledgers/{}/main/ledger", text(&cluster.claim("greedy")["metadata"]["uid"])));
     let used = |pod: &str| metric(&cluster, "container_memory_used_bytes", &format!("pod=\"{pod}\""));
-    let ruins: [&dyn Fn(); 3] = [
-        &|| std::os::unix::fs::symlink(&greedys, &ledger).unwrap(),
+    let corruptions: [&dyn Fn(); 3] = [
+        &|| std::os::unix::fs::symlink(&other_ledger, &ledger).unwrap(),
         &|| _ = stdout_of(Command::new("mkfifo").arg(&ledger)),
         &|| fs::write(&ledger, Vec::from_iter((0..300_000).map(|_| fastrand::u8(..)))).unwrap(),
     ];
-    for ruin in ruins {
-        ruin();
+    for corrupt in corruptions {
+        corrupt();
         assert_eq!([used("cheat"), used("greedy")], [Some(0.0), Some((1536 * MIB) as f64)]);
         fs::remove_file(&ledger).unwrap();
     }
@@ -116,7 +117,10 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
     let top = stdout_of(cluster.agents[0].running.main().exec("", "aliquot top --once --status").arg(status));
     assert!(top.contains("team/greedy/main") && top.contains("team/cheat/main"), "{top}");
 
-    assert!(cluster.pod("cheat")["metadata"]["deletionTimestamp"].is_null(), "the budget protects it");
+    assert!(
+        cluster.pod("cheat")["metadata"]["deletionTimestamp"].is_null(),
+        "the disruption budget should protect the pod"
+    );
     cluster.kubectl("delete poddisruptionbudget guard").unwrap();
     wait_for_text("Evicted", || cluster.events("cheat"));
     assert!(cluster.pod("cheat")["metadata"]["deletionTimestamp"].is_string());
@@ -138,7 +142,7 @@ fn every_query_of_the_chart_finds_its_series(cluster: &Cluster, prometheus: &Pro
         );
     }
 
-    // An alert that is not firing gives nothing, so each of its metrics is asked for too.
+    // The query of an alert that is not firing returns nothing, so query each metric that it names instead.
     let rules = http()
         .get(format!("{}/api/v1/rules", prometheus.url))
         .call()

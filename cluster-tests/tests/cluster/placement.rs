@@ -1,25 +1,13 @@
-//! dra mode, from `kubectl apply` through the real scheduler and the agent to containers on simulated cards.
+//! In dra mode, which uses Dynamic Resource Allocation, the real scheduler books a share on a card and the agent
+//! delivers it to the pod's containers.
 
 use cluster_tests::*;
 use ld_preload_tests::*;
 use serde_json::{Value, json};
 
-use crate::admission::{quota_used, set_quota};
+use crate::helpers::{cards_of, quota_used, set_quota, slices};
 
-/// The device names of a pod's cards.
-pub fn cards_of(cluster: &Cluster, name: &str) -> Vec<String> {
-    let claim = cluster.claim(name);
-    let results = items(&claim["status"]["allocation"]["devices"]["results"]).iter();
-    results
-        .filter(|it| text(&it["request"]).starts_with("card-"))
-        .map(|it| text(&it["device"]).into())
-        .collect()
-}
-
-pub fn slices(cluster: &Cluster) -> Vec<Value> {
-    cluster.plane.list("/apis/resource.k8s.io/v1/resourceslices?fieldSelector=spec.driver%3Daliquot.dev")
-}
-
+/// Returns a pod whose container has these resource limits.
 fn with_limits(name: &str, annotations: Value, limits: Value) -> Value {
     let mut pod = pod(name, annotations);
     pod["spec"]["containers"][0]["resources"]["limits"] = limits;
@@ -37,11 +25,12 @@ fn every_kind_of_share_reaches_its_containers() {
         cluster.run_pod(text(&pod["metadata"]["name"]))
     };
 
-    // Each is charged as a quarter of the largest card, and the node's total must not run out for that.
+    // Twelve quarters fill the three cards. Each is charged to the node as a quarter of the largest card, so the node's
+    // total must be large enough to cover that.
     let quarters = Vec::from_iter((0..12).map(|index| format!("quarter-{index}")));
     cluster.create("", list(quarters.iter().map(|name| pod(name, json!({ "memory": "25%" }))))).unwrap();
     quarters.iter().for_each(|name| _ = cluster.placed(name));
-    clear(&cluster);
+    delete_all_pods(&cluster);
 
     let by_model = run(pod("by-model", json!({ "memory": "25%", "card-model": "a100" })));
     assert_eq!(seen(&by_model, "main"), "Simulated A100 80GB, 20448\n");
@@ -69,7 +58,7 @@ fn every_kind_of_share_reaches_its_containers() {
     stdout_of(both.container("server").exec("", "sh -c").arg("test $NVIDIA_VISIBLE_DEVICES = void"));
     cluster.finish(both);
 
-    // Added up, they would be more than any card has.
+    // Init containers run one after another, so their shares are not added up. The sum would fit on no card.
     let mut in_turn = pod("in-turn", json!({ "memory": "first=70Gi,second=70Gi,main=60Gi" }));
     let init = |name| {
         let mut container = in_turn["spec"]["containers"][0].clone();
@@ -117,11 +106,12 @@ fn no_card_is_promised_more_than_it_has() {
     let mut cluster = Cluster::sharing(&[("A", "32Gi"), ("A", "32Gi")], json!({}));
     fifty_pods_at_once_are_placed_though_one_is_deleted(&cluster);
     claims_are_prepared_in_any_order_and_again(&cluster);
-    a_force_deleted_pods_room_goes_to_its_namesake(&mut cluster);
-    a_full_node_asks_for_a_copy_of_itself(&mut cluster);
+    a_force_deleted_pods_room_goes_to_a_new_pod_of_the_same_name(&mut cluster);
+    a_pod_that_fits_no_node_is_placed_on_a_new_one(&mut cluster);
 }
 
-fn clear(cluster: &Cluster) {
+/// Deletes every pod, and waits until their claims are gone.
+fn delete_all_pods(cluster: &Cluster) {
     cluster.pods().iter().for_each(|pod| cluster.remove(pod));
     wait_until("the claims to go", 0, || cluster.plane.list("/apis/resource.k8s.io/v1/resourceclaims").len());
 }
@@ -137,13 +127,13 @@ fn fifty_pods_at_once_are_placed_though_one_is_deleted(cluster: &Cluster) {
 
     let plugin = cluster.nodes[0].plugin.as_ref().unwrap();
     assert_eq!(plugin.prepare(&claims).unwrap().into_iter().map(Result::unwrap).count(), 49);
-    // 25 on each card take all its cores, though not its memory.
+    // At 4 cores each, a card holds 25 pods, although its memory would hold more.
     let first_card = cards_of(cluster, "pod-0");
     let beside =
         names.iter().filter(|name| *name != "pod-7" && cards_of(cluster, name) == first_card).count();
     assert!([24, 25].contains(&beside), "{beside}");
     plugin.unprepare(&claims);
-    clear(cluster);
+    delete_all_pods(cluster);
 }
 
 fn claims_are_prepared_in_any_order_and_again(cluster: &Cluster) {
@@ -168,10 +158,10 @@ fn claims_are_prepared_in_any_order_and_again(cluster: &Cluster) {
     assert_eq!(large.main().nvidia_smi("gpu=memory.total,memory.used"), "30480, 30480\n");
     cluster.finish(large);
     assert_eq!(std::fs::read_dir(cluster.nodes[0].root.join("state/claims")).unwrap().count(), 0);
-    clear(cluster);
+    delete_all_pods(cluster);
 }
 
-fn a_force_deleted_pods_room_goes_to_its_namesake(cluster: &mut Cluster) {
+fn a_force_deleted_pods_room_goes_to_a_new_pod_of_the_same_name(cluster: &mut Cluster) {
     let whole = |name| pod(name, json!({ "cores": "10" }));
     cluster.apply(list(["other", "namesake"].map(whole)));
     let old = cluster.run_pod("namesake");
@@ -186,17 +176,17 @@ fn a_force_deleted_pods_room_goes_to_its_namesake(cluster: &mut Cluster) {
 
     assert_eq!(cluster.run_pod("namesake").main().nvidia_smi("gpu=memory.total"), "32640\n");
     let booked = || cluster.agents[0].fetch("/metrics").matches(&format!("}} {}\n", 32640 * MIB)).count();
-    // Each card's usable and allotted memory, and each pod's limit.
+    // Six series have that value: each card's usable and allotted memory, and each pod's limit.
     wait_until("the old booking to go", 6, booked);
 }
 
-fn a_full_node_asks_for_a_copy_of_itself(cluster: &mut Cluster) {
+fn a_pod_that_fits_no_node_is_placed_on_a_new_one(cluster: &mut Cluster) {
     cluster.apply(pod("waiting", json!({ "memory": "20Gi" })));
     assert!(cluster.unschedulable("waiting").contains("Insufficient aliquot.dev/memory-mib"));
     cluster.add_node();
     assert_eq!(cluster.placed("waiting")["spec"]["nodeName"], "node-1");
 
-    // The node's total has room for a third, and no single card has.
+    // The new node's total has room for a third pod, but neither of its cards has.
     cluster.apply(pod("second", json!({ "memory": "20Gi" })));
     cluster.placed("second");
     cluster.apply(pod("third", json!({ "memory": "20Gi" })));

@@ -1,4 +1,5 @@
-//! What a stranger installs: the command by Cargo and from the tarball, the image and the chart.
+//! Everything that a user installs works without the checkout: the command from Cargo or from the tarball, the image
+//! and the chart.
 
 use std::fs;
 use std::path::Path;
@@ -9,6 +10,7 @@ use ld_preload_tests::*;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Returns a command that runs a script in `dir`, with `$CHECKOUT` and `$VERSION` set.
 fn shell(script: &str, dir: &Path) -> Command {
     let mut command = Command::new("bash");
     without_test_variables(command.args(["-euo", "pipefail", "-c", script]).current_dir(dir));
@@ -16,11 +18,11 @@ fn shell(script: &str, dir: &Path) -> Command {
     command
 }
 
-/// As another user, who finds the checkout and its build folder empty.
-fn assert_it_works_for_a_stranger(dir: &Path, command: &str) {
+/// Runs the installed `command` as another user, with the checkout and its build folder hidden.
+fn assert_it_works_without_the_checkout(dir: &Path, command: &str) {
     let run = |words: &str| {
-        let stranger = "setpriv --reuid 4242 --regid 4242 --clear-groups env -i PATH=/usr/bin:/bin";
-        let hidden = format!("mount -t tmpfs none \"$CHECKOUT\" && exec {stranger} {command} {words}");
+        let as_other_user = "setpriv --reuid 4242 --regid 4242 --clear-groups env -i PATH=/usr/bin:/bin";
+        let hidden = format!("mount -t tmpfs none \"$CHECKOUT\" && exec {as_other_user} {command} {words}");
         stdout_of(&mut shell(&format!("chmod a+rx .; unshare --mount sh -c '{hidden}'"), dir))
     };
     let _lock = lock_timed_tests();
@@ -42,7 +44,7 @@ fn one_command_makes_a_tarball_an_image_and_a_chart_that_names_the_image() {
          source ../completions/aliquot.bash && complete -p aliquot",
         dir.path(),
     ));
-    assert_it_works_for_a_stranger(dir.path(), "./aliquot");
+    assert_it_works_without_the_checkout(dir.path(), "./aliquot");
 
     let chart = dir.path().join(format!("a release/aliquot-{VERSION}.tgz"));
     let rendered = stdout_of(Command::new(tool("clients/bin/helm")).arg("template").arg(chart));
@@ -59,7 +61,7 @@ fn one_command_makes_a_tarball_an_image_and_a_chart_that_names_the_image() {
 #[ignore = "needs root and git"]
 fn cargo_installs_the_command_from_a_clone() {
     let dir = tempfile::tempdir().unwrap();
-    // The clone has what is not yet committed too. Sharing the build folder saves building the crates again.
+    // The clone includes uncommitted changes. Sharing the build folder saves building the crates again.
     stdout_of(&mut shell(
         "mkdir clone && git init --quiet clone
          git -C clone --work-tree \"$CHECKOUT\" add --all
@@ -68,5 +70,5 @@ fn cargo_installs_the_command_from_a_clone() {
          rm -r clone",
         dir.path(),
     ));
-    assert_it_works_for_a_stranger(dir.path(), "bin/aliquot");
+    assert_it_works_without_the_checkout(dir.path(), "bin/aliquot");
 }

@@ -1,5 +1,5 @@
-//! The examples for the systems around aliquot. The pods that those systems would make are real, and the
-//! systems themselves are not here.
+//! The examples for vLLM, KEDA, llm-d, Kubeflow, Kueue and AICR get their shares. Those systems do not run here, so
+//! each scenario creates the pods that its system would create.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use cluster_tests::*;
 use ld_preload_tests::*;
 use serde_json::{Value, json};
 
-use crate::placement::cards_of;
+use crate::helpers::{cards_of, helm};
 
 #[test]
 #[ignore = "needs Docker, and the control plane, Prometheus and nvidia-smi from scripts/install-test-tools"]
@@ -22,7 +22,7 @@ fn the_examples_for_other_systems_get_their_shares() {
     a_share_that_a_later_webhook_adds_is_seen(&cluster);
 }
 
-/// Starts the one pod of a Deployment, with the tests' image in the place of its own.
+/// Starts the one pod of a Deployment, with the tests' image instead of its own.
 fn run_replica(cluster: &Cluster, app: &str) -> RunningPod {
     let find = || cluster.pods().into_iter().find(|pod| pod["metadata"]["labels"]["app"] == app);
     let mut pod = cluster.placed(text(&wait_for(app, || find().ok_or(String::new()))["metadata"]["name"]));
@@ -53,7 +53,9 @@ fn kedas_query_keeps_rising_where_utilisation_is_flat(cluster: &Cluster) {
     let [light, near, over] = [4000, 5000, 15000].map(|microseconds| {
         probe.ok(&format!("spin-kernel {microseconds} 1 50000"));
         sleep(Duration::from_secs(4));
-        let [load] = prometheus.query(&query)[..] else { panic!("KEDA wants one element") };
+        let [load] = prometheus.query(&query)[..] else {
+            panic!("KEDA needs a query with exactly one result")
+        };
         let busy = prometheus
             .query("rate(aliquot_container_busy_seconds_total{workload='Deployment/worker'}[3s])")[0];
         println!("busy {busy:.2}, busy or throttled {load:.2}");
@@ -63,6 +65,7 @@ fn kedas_query_keeps_rising_where_utilisation_is_flat(cluster: &Cluster) {
     assert!(over.0 < 0.26 && over.1 - near.1 > 2.0 * (over.0 - near.0));
 }
 
+/// Admits a pod with these annotations and resources, and returns the policy that the webhook gives it.
 fn policy_of(cluster: &Cluster, annotations: &Value, resources: &Value) -> Value {
     let mut pod = pod("p", annotations.clone());
     pod["spec"]["containers"][0]["resources"] = resources.clone();
@@ -104,7 +107,8 @@ fn kueues_pods_have_one_exact_request_and_are_charged_once(cluster: &Cluster) {
     }
 }
 
-/// With the early configuration gone, a pod is as one that had no annotation when it passed there.
+/// The webhook is registered twice, to run before and after other webhooks. Deleting the first registration imitates a
+/// pod that only got its annotation from one of those.
 fn a_share_that_a_later_webhook_adds_is_seen(cluster: &Cluster) {
     cluster.kubectl("delete mutatingwebhookconfiguration aliquot-webhook").unwrap();
     let mistyped = pod("p", json!({ "memory": "4096" }));
@@ -118,7 +122,7 @@ fn a_share_that_a_later_webhook_adds_is_seen(cluster: &Cluster) {
 #[ignore = "needs Helm from scripts/install-test-tools"]
 fn aicrs_values_and_scheduling_paths_reach_the_charts_pods() {
     let entry = &example_objects("aicr/registry.yaml")[0]["components"][0];
-    let mut helm = crate::chart::helm("template --kube-version 1.34.0");
+    let mut helm = helm("template --kube-version 1.34.0");
     helm.arg("--values").arg(repository().join("examples/aicr/components/aliquot/values.yaml"));
     for (pool, paths) in entry["nodeScheduling"].as_object().unwrap() {
         helm.arg(format!("--set={}.pool={pool}", text(&paths["nodeSelectorPaths"][0])));

@@ -1,4 +1,4 @@
-//! How near tenants come to their shares, judged from the card's side.
+//! Measures how near tenants come to their shares of time, from the simulated card's own figures.
 
 use std::sync::Mutex;
 use std::thread::sleep;
@@ -20,34 +20,36 @@ pub struct Point {
     pub received: f64,
 }
 
-/// A tenant's cores, or zero for no limiter, and the `spin-` commands of each of its processes.
+/// One tenant in a run.
 #[derive(Clone)]
 struct Member {
+    /// Its share, or zero if it runs with no limiter.
     cores: u32,
-
+    /// For each of its processes, the probe's `spin-` commands without that prefix. Each starts one thread.
     processes: Vec<Vec<&'static str>>,
 }
 
+/// Describes a tenant that has one process with one thread.
 fn member(cores: u32, work: &'static str) -> Member {
     Member { cores, processes: vec![vec![work]] }
 }
 
 impl Member {
-    /// At its share, how long it takes from one launch to the next.
+    /// Returns the time from one of its longest kernels to the next, when it is held to its share.
     fn cycle(&self) -> Duration {
         let microseconds = |work: &&str| work.split(' ').nth(1).unwrap().parse::<u64>().unwrap();
         let longest = self.processes.iter().flatten().map(microseconds).max().unwrap();
         Duration::from_micros(longest * 100).checked_div(self.cores).unwrap_or_default()
     }
 
-    /// Three seconds, or ten of its kernels if that is longer. It holds a whole number of them.
+    /// Returns how long to measure: a whole number of cycles, at least ten, that last at least three seconds.
     fn window(&self) -> Duration {
         let cycle = self.cycle().max(Duration::from_micros(1));
         cycle * (3.0 / cycle.as_secs_f64()).ceil().max(10.0) as u32
     }
 }
 
-/// What each member receives of its card, after a second to settle.
+/// Runs the members on one card, and returns the percentage of its time that each receives after the first second.
 fn run(limiter: &Limiter, flags: &str, members: &[Member]) -> Vec<f64> {
     let machine = TestMachine::new(&format!("{flags} --cards 32Gi"));
     let start = |member: &Member| {
@@ -84,8 +86,10 @@ fn run(limiter: &Limiter, flags: &str, members: &[Member]) -> Vec<f64> {
     })
 }
 
-/// Prints a row with the worst miss in these runs. Each has a machine of its own, and so many go `at_once`.
-/// A share that the bare driver cannot fill is left out.
+/// Prints a row with the worst miss in `runs`, and adds every result to `points`.
+///
+/// Each run has its own machine, and `at_once` of them run at the same time. A share is left out if the work cannot use
+/// that much of the card even on the bare driver.
 fn print_case(
     cells: &[&str],
     limiters: &[Limiter],
@@ -116,6 +120,8 @@ fn print_case(
     });
 }
 
+/// Prints the tables for one tenant on its own card. A case is its name, its work, and its goals with NVML's
+/// per-process samples and without them.
 pub fn print_alone(limiters: &[Limiter]) -> Vec<Point> {
     let cases = [
         ("20 µs, no sync", "kernel 20 0", "2", "2"),
@@ -139,7 +145,7 @@ pub fn print_alone(limiters: &[Limiter]) -> Vec<Point> {
         );
         for (name, work, goal, goal_without_samples) in cases {
             let runs = SHARES.map(|cores| vec![member(cores, work)]);
-            // Short kernels keep a CPU busy, so four cards at once would measure the machine.
+            // Launching short kernels keeps a processor busy. Four such runs at once would measure the host instead.
             let at_once =
                 if work.starts_with("kernel 20 ") || work.contains(" 100 0") { 1 } else { SHARES.len() };
 
@@ -155,6 +161,7 @@ pub fn print_alone(limiters: &[Limiter]) -> Vec<Point> {
     points.into_inner().unwrap()
 }
 
+/// Prints the table for several tenants on one card. A case is its name, its goal, the simulator's flags and its runs.
 pub fn print_together(limiters: &[Limiter]) -> Vec<Point> {
     let unlike = [
         "kernel 100 0",
@@ -166,12 +173,13 @@ pub fn print_together(limiters: &[Limiter]) -> Vec<Point> {
         "ex 10000 2",
         "kernel 2000 0",
     ];
-    let crowd = |shares: &[u32], first: usize| {
+    let mixed_group = |shares: &[u32], first: usize| {
         Vec::from_iter(
             shares.iter().zip(unlike.iter().cycle().skip(first)).map(|(&cores, work)| member(cores, work)),
         )
     };
-    let crowds = |shares: &[u32]| vec![crowd(shares, 0), crowd(shares, 1), crowd(shares, 4)];
+    let mixed_groups =
+        |shares: &[u32]| vec![mixed_group(shares, 0), mixed_group(shares, 1), mixed_group(shares, 4)];
     let alike = ["kernel 100 0", "kernel 100 1", "kernel 20000 0", "kernel 20000 1"]
         .map(|work| vec![member(30, work), member(70, work)]);
     let beside = ["kernel 100 0", "kernel 2000 5", "kernel 50000 1"]
@@ -183,14 +191,14 @@ pub fn print_together(limiters: &[Limiter]) -> Vec<Point> {
         ("30 and 70, like kernels", "3", "", alike.to_vec()),
         ("The same on 40 multiprocessors", "3", "--multiprocessors 40", alike[..1].to_vec()),
         ("The same on 188", "3", "--multiprocessors 188", alike[..1].to_vec()),
-        ("30 and 70, unlike kernels", "3", "", crowds(&[30, 70])),
-        ("10, 15, 25 and 40", "3", "", crowds(&[10, 15, 25, 40])),
-        ("Eight tenants", "3", "", crowds(&[5, 5, 10, 10, 10, 15, 15, 20])),
+        ("30 and 70, unlike kernels", "3", "", mixed_groups(&[30, 70])),
+        ("10, 15, 25 and 40", "3", "", mixed_groups(&[10, 15, 25, 40])),
+        ("Eight tenants", "3", "", mixed_groups(&[5, 5, 10, 10, 10, 15, 15, 20])),
         ("30 beside a process with no limit", "5", "", beside.to_vec()),
-        ("30 and 70, samples once a second", "5", SLOW_SAMPLES, crowds(&[30, 70])),
-        ("Four tenants, samples once a second", "5", SLOW_SAMPLES, crowds(&[10, 15, 25, 40])),
-        ("30 and 70, no samples", "5", NO_SAMPLES, crowds(&[30, 70])),
-        ("Four tenants, no samples", "5", NO_SAMPLES, crowds(&[10, 15, 25, 40])),
+        ("30 and 70, samples once a second", "5", SLOW_SAMPLES, mixed_groups(&[30, 70])),
+        ("Four tenants, samples once a second", "5", SLOW_SAMPLES, mixed_groups(&[10, 15, 25, 40])),
+        ("30 and 70, no samples", "5", NO_SAMPLES, mixed_groups(&[30, 70])),
+        ("Four tenants, no samples", "5", NO_SAMPLES, mixed_groups(&[10, 15, 25, 40])),
         (
             "Three processes and four threads in one tenant",
             "3",

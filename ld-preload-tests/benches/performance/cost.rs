@@ -1,4 +1,4 @@
-//! What a limiter adds to a call, and to a program that does not use CUDA.
+//! Measures what a limiter adds to each call, and to a program that does not use CUDA.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,7 +9,8 @@ use crate::limiter::Limiter;
 use crate::{print_heading, print_row};
 
 const ROUNDS: usize = 5;
-/// The driver's spinning would drown what a limiter adds, and empty kernels would fill the card's queue.
+/// These flags make the simulated driver's calls take no time. Its own costs would otherwise hide what a limiter adds,
+/// and empty kernels would fill the card's queue.
 const FREE_CALLS: &str = "--no-host-costs --kernel-gap-ns 0 --launch-latency-ns 0 --event-ns 0";
 
 /// A run of `programs/cost.c`.
@@ -26,28 +27,29 @@ fn program() -> PathBuf {
 }
 
 impl Work {
-    /// `tool` is a profiler's command line, or nothing. The run gives its figure and its complaints.
+    /// Runs the program, and returns its figure and its standard error. `tool` is a profiler's command line, or empty.
     fn run(self, limiter: &Limiter, tool: &str) -> (u64, String) {
         let machine = TestMachine::new(FREE_CALLS);
         let mut command = limiter.tenant(&machine, self.cores).command("env");
         command.envs((0..500).map(|index| (format!("VARIABLE_{index}"), "value")));
         command.args(tool.split_whitespace()).current_dir(machine.scratch());
         let output = self.arguments(&mut command).output().unwrap();
-        let [figure, complaints] =
+        let [figure, stderr] =
             [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
         let figure = figure.lines().last().and_then(|line| line.split(' ').nth(1)?.parse().ok());
-        (figure.unwrap_or_else(|| panic!("{} under {tool:?}: {complaints}", self.what)), complaints)
+        (figure.unwrap_or_else(|| panic!("{} under {tool:?}: {stderr}", self.what)), stderr)
     }
 
     fn arguments(self, command: &mut Command) -> &mut Command {
         command.arg(program()).args([self.what, &self.count.to_string(), &self.extra.to_string()])
     }
 
-    /// Noise only ever adds.
+    /// Returns the least figure of several runs, because other work on the host can only make a figure larger.
     fn least(self, limiter: &Limiter) -> u64 {
         (0..ROUNDS).map(|_| self.run(limiter, "").0).min().unwrap()
     }
 
+    /// Counts the instructions for each repetition.
     fn instructions(self, limiter: &Limiter) -> f64 {
         let (_, report) = self.run(limiter, "valgrind --tool=callgrind --toggle-collect=measured*");
         let count: f64 =
@@ -55,7 +57,7 @@ impl Work {
         count / (self.count * if self.what == "launch" { self.extra } else { 1 }) as f64
     }
 
-    /// On the first thread, from the difference that twice the work makes.
+    /// Counts the main thread's system calls for each repetition. It compares two runs, so that start-up cancels out.
     fn system_calls(self, limiter: &Limiter) -> f64 {
         let [once, twice] = [self.count, 2 * self.count].map(|count| {
             let (_, report) =
@@ -67,8 +69,8 @@ impl Work {
     }
 }
 
-/// The 99th percentile, in milliseconds, of 300 processes in 60 tenants that call `cuInit` together.
-fn crowded_start(limiter: &Limiter) -> f64 {
+/// Has 300 processes in 60 tenants call `cuInit` together, and returns the 99th percentile in milliseconds.
+fn simultaneous_start(limiter: &Limiter) -> f64 {
     let machine = TestMachine::new("--context-ms 300 --cards 128Gi");
     let work = Work { what: "init", count: 0, extra: 0, cores: 10 };
     let tenants = Vec::from_iter((0..60).map(|_| limiter.tenant(&machine, work.cores)));
@@ -81,7 +83,7 @@ fn crowded_start(limiter: &Limiter) -> f64 {
     times[times.len() * 99 / 100 - 1] as f64 / 1e6
 }
 
-/// The first limiter is the bare driver, and the others show what they add to it.
+/// Prints a row with the bare driver's figure, followed by what each limiter adds to that.
 fn print_added(
     name: &str,
     goal: &str,
@@ -124,12 +126,12 @@ pub fn print(limiters: &[Limiter]) {
             });
         }
     }
-    let bystander = |what| Work { what, count: 300, extra: 0, cores: 30 };
+    let without_cuda = |what| Work { what, count: 300, extra: 0, cores: 30 };
     print_added("A program without CUDA: start, ms", "+0.5", limiters, 2, |it| {
-        bystander("start").least(it) as f64 / 1e6
+        without_cuda("start").least(it) as f64 / 1e6
     });
     print_added("Its private memory, KiB", "+1024", limiters, 0, |it| {
-        bystander("memory").least(it) as f64 / 1024.0
+        without_cuda("memory").least(it) as f64 / 1024.0
     });
-    print_added("`cuInit` in 300 processes at once: p99, ms", "+100", limiters, 0, crowded_start);
+    print_added("`cuInit` in 300 processes at once: p99, ms", "+100", limiters, 0, simultaneous_start);
 }

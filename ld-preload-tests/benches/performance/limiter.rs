@@ -1,4 +1,4 @@
-//! What a tenant is run under.
+//! The limiters that the benchmark compares, and how to create a tenant under each.
 
 use std::str::FromStr;
 
@@ -6,11 +6,17 @@ use ld_preload_tests::{Tenant, TestMachine};
 
 const MEMORY_MIB: &str = "1900";
 
+/// One column of the tables.
 #[derive(Clone)]
 pub enum Limiter {
+    /// The simulated driver with no limiter.
     Bare,
     Aliquot,
-    Other { name: String, prefix: String },
+    /// A limiter that was named on the command line, with the prefix that runs a command under it.
+    Other {
+        name: String,
+        prefix: String,
+    },
 }
 
 impl FromStr for Limiter {
@@ -34,7 +40,7 @@ impl Limiter {
         }
     }
 
-    /// A new tenant with a memory cap that is never reached.
+    /// Creates a tenant with a share of time, and with a memory cap that the benchmark never reaches.
     pub fn tenant(&self, machine: &TestMachine, cores: u32) -> Tenant {
         match self {
             Self::Bare => machine.tenant(""),

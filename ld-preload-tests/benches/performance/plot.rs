@@ -1,4 +1,4 @@
-//! What was asked for against what was received, as SVG.
+//! Plots the share that each tenant asked for against the card time that it received, as SVG.
 
 use crate::accuracy::Point;
 use crate::limiter::Limiter;
@@ -6,7 +6,7 @@ use crate::limiter::Limiter;
 const SIDE: f64 = 240.0;
 const MARGIN: f64 = 50.0;
 
-/// One square for each limiter, on which the diagonal is exact.
+/// Draws one square for each limiter. A point on the diagonal is a tenant that received exactly its share.
 pub fn draw(limiters: &[Limiter], points: &[Point]) -> String {
     let (width, height) = (limiters.len() as f64 * (SIDE + MARGIN) + MARGIN / 2.0, SIDE + 2.0 * MARGIN);
     let mut svg = format!(

@@ -1,4 +1,6 @@
-//! Smoothness, bursts, priority and collectives. Other limiters run the cases that need no flag of aliquot's.
+//! Measures the quality of service: how evenly a tenant is throttled, and how collectives, burst and priority behave.
+//!
+//! Other limiters have no flags for burst and priority, so they are left out of those cases.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -9,21 +11,24 @@ use crate::limiter::Limiter;
 use crate::{print_heading, print_row};
 
 const SECOND: Duration = Duration::from_secs(1);
+/// A server that gets 30 requests a second, each of ten 1 ms kernels. It uses 30% of a card.
 const REQUESTS: &str = "spin-kernel 1000 10 33333";
 
-fn started(tenant: &Tenant, card: usize, work: &str) -> Probe {
+/// Starts a probe on a card, and gives it a command.
+fn start(tenant: &Tenant, card: usize, work: &str) -> Probe {
     let mut probe = tenant.probe(Route::DLSYM);
     ["init", &format!("primary-context {card}"), work].into_iter().for_each(|command| _ = probe.ok(command));
     probe
 }
 
+/// Returns the percentage of the card's time that a probe receives in the next `span`.
 fn share_over(machine: &TestMachine, probe: &Probe, span: Duration) -> f64 {
     let before = machine.card(0);
     sleep(span);
     machine.card(0).busy_percent_since(&before, probe.pid())
 }
 
-/// The probe's statistics over three seconds, after one to settle.
+/// Waits a second, and then returns the probe's statistics for the next three.
 fn statistics(probe: &mut Probe) -> [u64; 3] {
     sleep(SECOND);
     probe.ok("statistics");
@@ -31,15 +36,17 @@ fn statistics(probe: &mut Probe) -> [u64; 3] {
     probe.ok("statistics")
 }
 
+/// Counts the launches that are delayed although the tenant uses less than its share.
 fn delayed_under_share(limiter: &Limiter) -> String {
     let machine = TestMachine::new("");
-    let [launches, delayed, _] = statistics(&mut started(&limiter.tenant(&machine, 40), 0, REQUESTS));
+    let [launches, delayed, _] = statistics(&mut start(&limiter.tenant(&machine, 40), 0, REQUESTS));
     format!("{delayed} of {launches}")
 }
 
+/// Returns the least and the most that a busy tenant receives in a tenth of a second.
 fn evenness(limiter: &Limiter) -> String {
     let machine = TestMachine::new("");
-    let probe = started(&limiter.tenant(&machine, 30), 0, "spin-kernel 200 0");
+    let probe = start(&limiter.tenant(&machine, 30), 0, "spin-kernel 200 0");
     sleep(SECOND);
     let shares = Vec::from_iter((0..30).map(|_| share_over(&machine, &probe, SECOND / 10)));
     format!(
@@ -49,16 +56,18 @@ fn evenness(limiter: &Limiter) -> String {
     )
 }
 
+/// Counts the limiter's calls on events for every 100 launches.
 fn timing_calls(limiter: &Limiter, microseconds: u64) -> String {
     let machine = TestMachine::new("");
-    let mut probe = started(&limiter.tenant(&machine, 30), 0, &format!("spin-kernel {microseconds} 0"));
+    let mut probe = start(&limiter.tenant(&machine, 30), 0, &format!("spin-kernel {microseconds} 0"));
     sleep(3 * SECOND);
     format!("{:.1}", 100.0 * machine.process(&probe).event_calls as f64 / probe.ok("statistics")[0] as f64)
 }
 
+/// Returns the microseconds of CPU time that an idle tenant uses in a second.
 fn idle_cpu(limiter: &Limiter) -> String {
     let machine = TestMachine::new("");
-    let probe = started(&limiter.tenant(&machine, 30), 0, "timed 1000 4");
+    let probe = start(&limiter.tenant(&machine, 30), 0, "timed 1000 4");
     let threads = || std::fs::read_dir(format!("/proc/{}/task", probe.pid())).unwrap();
     let used = |thread: std::io::Result<std::fs::DirEntry>| -> Option<f64> {
         std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?.split(' ').next()?.parse().ok()
@@ -69,20 +78,21 @@ fn idle_cpu(limiter: &Limiter) -> String {
     format!("{:.0}", (threads().filter_map(used).sum::<f64>() - before) / 2e3)
 }
 
-/// The percentage of a card's time that goes on useful work, in the fourth and fifth seconds.
+/// Returns the percentage of a card's time that a collective spends on useful work, once it has settled.
 fn collective(limiter: &Limiter, kernel: &str) -> String {
     let machine = TestMachine::new("--cards 16Gi,16Gi");
     let mut ranks =
-        [0, 1].map(|card| started(&limiter.tenant(&machine, 30), card, &format!("spin-{kernel} 2000 1")));
+        [0, 1].map(|card| start(&limiter.tenant(&machine, 30), card, &format!("spin-{kernel} 2000 1")));
     sleep(6 * SECOND);
     format!("{:.1}", statistics(&mut ranks[0])[0] as f64 * 0.2 / 3.0)
 }
 
-/// What a burst has of an empty card, and how many milliseconds an owner needs to get its share back.
+/// Returns the percentage of an idle card that a bursting tenant takes, and the milliseconds until a returning tenant
+/// has its own share back.
 fn burst() -> [f64; 2] {
     let machine = TestMachine::new("");
-    let mut owner = started(&machine.tenant("--cores 70"), 0, "kernel");
-    let borrower = started(&machine.tenant("--cores 30 --burst"), 0, "spin-kernel 1000 0");
+    let mut owner = start(&machine.tenant("--cores 70"), 0, "kernel");
+    let borrower = start(&machine.tenant("--cores 30 --burst"), 0, "spin-kernel 1000 0");
     sleep(SECOND);
     let alone = share_over(&machine, &borrower, 2 * SECOND);
     owner.ok("spin-kernel 1000 0");
@@ -91,18 +101,19 @@ fn burst() -> [f64; 2] {
     [alone, returned.elapsed().as_secs_f64() * 1e3]
 }
 
-/// A server's p99 latency against its solo figure, and the percentage of its idle time that a trainer gets.
+/// Returns a server's p99 latency beside a trainer, as a multiple of its latency alone, and the percentage of the
+/// server's idle time that the trainer receives.
 fn priority(server_flags: &str, trainer_flags: &str) -> [f64; 2] {
     let machine = TestMachine::new("");
-    let mut server = started(&machine.tenant(server_flags), 0, REQUESTS);
+    let mut server = start(&machine.tenant(server_flags), 0, REQUESTS);
     let solo = statistics(&mut server)[2];
-    let trainer = started(&machine.tenant(trainer_flags), 0, "spin-kernel 900 50");
+    let trainer = start(&machine.tenant(trainer_flags), 0, "spin-kernel 900 50");
     let beside = statistics(&mut server)[2];
     [beside as f64 / solo as f64, share_over(&machine, &trainer, 2 * SECOND) / 0.7]
 }
 
 pub fn print(limiters: &[Limiter]) {
-    print_heading("Manners", &["Case", "Goal"], limiters);
+    print_heading("Smoothness", &["Case", "Goal"], limiters);
     print_row(
         &["Launches that take over 1 ms, at 30% load with 40 cores", "0"],
         limiters,

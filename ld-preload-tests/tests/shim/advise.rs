@@ -1,4 +1,5 @@
-//! `aliquot advise`, against a real Prometheus whose history `promtool` has filled in.
+//! `aliquot advise` recommends shares from a workload's history. The tests write a history with `promtool`, and serve
+//! it from a real Prometheus.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,25 +19,26 @@ fn advise(address: &str, flags: &str) -> Command {
     command
 }
 
-/// By metric, the lines of an OpenMetrics file.
+/// The lines of an OpenMetrics file, grouped by metric as that format requires.
 #[derive(Default)]
 struct History(BTreeMap<String, String>);
 
 /// One container on one card, sampled once a minute.
 #[derive(Clone, Copy)]
 struct Container {
-    /// As "namespace workload pod container card".
-    place: &'static str,
+    /// The values of its labels, written as "namespace workload pod container card".
+    labels: &'static str,
+    /// When its series begin and end.
     minutes_ago: (u64, u64),
     limit_gib: f64,
     peak_gib: f64,
-    /// The share, and the parts of the time for which it is busy and throttled.
+    /// Its share, the time for which it is busy, and the time for which it is throttled, each as a fraction of 1.
     cores: Option<[f64; 3]>,
     refused: f64,
 }
 
 impl History {
-    /// `value` is given the seconds since the series began.
+    /// Adds a series with one sample a minute. `value` computes a sample from the seconds since the series began.
     fn add(&mut self, metric: &str, labels: &str, (first, last): (u64, u64), value: impl Fn(f64) -> f64) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
         let line = |ago| {
@@ -50,7 +52,7 @@ impl History {
     }
 
     fn add_container(&mut self, it: Container) {
-        let names = ["namespace", "workload", "pod", "container", "card"].iter().zip(it.place.split(' '));
+        let names = ["namespace", "workload", "pod", "container", "card"].iter().zip(it.labels.split(' '));
         let labels = Vec::from_iter(names.map(|(name, value)| format!("{name}={value:?}"))).join(",");
         let mut add = |metric, value: &dyn Fn(f64) -> f64| {
             self.add(&format!("container_{metric}"), &labels, it.minutes_ago, value)
@@ -68,6 +70,7 @@ impl History {
     }
 }
 
+/// A Prometheus server on loopback. It is killed when dropped.
 struct Prometheus {
     process: Child,
     address: String,
@@ -111,9 +114,9 @@ impl Drop for Prometheus {
 
 #[test]
 #[ignore = "needs Prometheus from scripts/install-test-tools"]
-fn idle_workloads_shrink_and_those_that_were_held_back_do_not() {
+fn idle_workloads_shrink_and_those_that_hit_a_limit_do_not() {
     let usual = Container {
-        place: "",
+        labels: "",
         minutes_ago: (150, 0),
         limit_gib: 12.0,
         peak_gib: 2.0,
@@ -124,18 +127,18 @@ fn idle_workloads_shrink_and_those_that_were_held_back_do_not() {
     let mut history = History::default();
     for container in [
         Container {
-            place: "shop Deployment/web web-old server A",
+            labels: "shop Deployment/web web-old server A",
             minutes_ago: (150, 60),
             limit_gib: 15.0,
             peak_gib: 2.5,
             ..usual
         },
-        Container { place: "shop Deployment/web web-1 server A", ..usual },
-        Container { place: "shop Deployment/web web-1 helper A", peak_gib: 2.0, ..small },
-        Container { place: "shop Deployment/web web-2 server B", ..usual },
-        Container { place: "lab Job/starved starved-1 main C", refused: 3.0, ..small },
-        Container { place: "lab Job/slowed slowed-1 main C", cores: Some([0.2, 0.2, 0.6]), ..small },
-        Container { place: "new Pod/fresh fresh main D", minutes_ago: (10, 0), ..small },
+        Container { labels: "shop Deployment/web web-1 server A", ..usual },
+        Container { labels: "shop Deployment/web web-1 helper A", peak_gib: 2.0, ..small },
+        Container { labels: "shop Deployment/web web-2 server B", ..usual },
+        Container { labels: "lab Job/starved starved-1 main C", refused: 3.0, ..small },
+        Container { labels: "lab Job/slowed slowed-1 main C", cores: Some([0.2, 0.2, 0.6]), ..small },
+        Container { labels: "new Pod/fresh fresh main D", minutes_ago: (10, 0), ..small },
     ] {
         history.add_container(container);
     }
@@ -183,7 +186,7 @@ fn idle_workloads_shrink_and_those_that_were_held_back_do_not() {
 #[ignore = "needs Prometheus from scripts/install-test-tools"]
 fn short_runs_keep_their_cores_and_no_advice_outgrows_a_workloads_card() {
     let usual = Container {
-        place: "",
+        labels: "",
         minutes_ago: (150, 0),
         limit_gib: 14.0,
         peak_gib: 14.0,
@@ -191,11 +194,11 @@ fn short_runs_keep_their_cores_and_no_advice_outgrows_a_workloads_card() {
         refused: 0.0,
     };
     let mut history = History::default();
-    history.add_container(Container { place: "a Pod/starved starved main small", refused: 1.0, ..usual });
-    for (place, minutes_ago) in
+    history.add_container(Container { labels: "a Pod/starved starved main small", refused: 1.0, ..usual });
+    for (labels, minutes_ago) in
         [("a CronJob/brief one main large", (140, 138)), ("a CronJob/brief two main large", (20, 18))]
     {
-        history.add_container(Container { place, minutes_ago, cores: Some([0.8, 0.75, 0.0]), ..usual });
+        history.add_container(Container { labels, minutes_ago, cores: Some([0.8, 0.75, 0.0]), ..usual });
     }
     for (card, gib) in [("small", 15.0), ("large", 80.0)] {
         history.add("card_memory_usable_bytes", &format!("card={card:?},model={card:?}"), (150, 0), |_| {
@@ -228,7 +231,7 @@ fn credentials_are_sent_and_never_shown() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, mut token) = (listener.local_addr().unwrap(), tempfile::NamedTempFile::new().unwrap());
     writeln!(token, "secret").unwrap();
-    let guard = std::thread::spawn(move || {
+    let server = std::thread::spawn(move || {
         [(); 2].map(|()| {
             let (mut stream, _) = listener.accept().unwrap();
             let headers = Vec::from_iter(
@@ -243,7 +246,7 @@ fn credentials_are_sent_and_never_shown() {
         &mut advise(&format!("me:%73e#c/@{address}/graph?g0.expr=up@1"), ""),
         &format!(" http://{address} answers 401"),
     );
-    assert_eq!(guard.join().unwrap(), ["Bearer secret", "Basic bWU6c2UjYy8="].map(|it| Some(it.to_owned())));
+    assert_eq!(server.join().unwrap(), ["Bearer secret", "Basic bWU6c2UjYy8="].map(|it| Some(it.to_owned())));
     assert_refused(
         &mut advise(&format!("ftp://me:secret@{address}"), ""),
         &format!("\"ftp://{address}\" is not an address"),

@@ -1,4 +1,5 @@
-//! The framework suite's and the model benchmark's own judging. Only the driver API runs on the simulator.
+//! The Python suite in `frameworks/` and the benchmark in `models/` reach the right verdicts. Both are meant for a real
+//! card. Only their parts that use the driver API can run on the simulator.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -7,7 +8,7 @@ use std::process::Command;
 use ld_preload_tests::*;
 use serde_json::Value;
 
-/// The first word of each line that the suite prints, and whether it succeeded.
+/// Runs the suite with `aliquot` as the limiter. Returns the first word of each line, and whether the suite passed.
 fn verdicts(machine: &TestMachine, aliquot: &Path) -> (Vec<String>, bool) {
     let mut suite = machine.tenant("").command(tool("python/bin/python"));
     suite.arg(repository().join("ld-preload-tests/frameworks/run.py")).arg("--aliquot").arg(aliquot);
@@ -35,8 +36,8 @@ fn the_suite_passes_with_aliquot_and_fails_with_a_limiter_that_does_nothing() {
     }
 }
 
-/// The model benchmark, in rehearsal on the machine's machine.
-fn rehearsal(machine: &TestMachine, flags: &str) -> Command {
+/// Returns a command that runs the model benchmark on a simulated machine.
+fn simulated_benchmark(machine: &TestMachine, flags: &str) -> Command {
     let mut benchmark = machine.tenant("").command(tool("python/bin/python"));
     benchmark.arg(repository().join("ld-preload-tests/models/run.py"));
     benchmark.arg("--aliquot").arg(release_binary("aliquot")).arg("--simulate").arg(machine.machine_dir());
@@ -46,10 +47,11 @@ fn rehearsal(machine: &TestMachine, flags: &str) -> Command {
 
 #[test]
 #[ignore = "needs cuda-bindings and nvidia-ml-py from scripts/install-test-tools"]
-fn a_rehearsal_of_the_benchmark_computes_every_section_and_outlives_a_broken_limiter() {
+fn on_the_simulator_the_benchmark_computes_every_section_and_survives_a_broken_limiter() {
     let _lock = lock_timed_tests();
     let machine = TestMachine::new("");
-    let mut benchmark = rehearsal(&machine, "--json --scale 0.1 --models decoder_graph gpt2_training");
+    let mut benchmark =
+        simulated_benchmark(&machine, "--json --scale 0.1 --models decoder_graph gpt2_training");
     benchmark.args(["--limiter", "idle=env SHARE={cores}", "--limiter", "broken=false {cores}"]);
     let output = benchmark.output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
@@ -96,7 +98,8 @@ fn a_rehearsal_of_the_benchmark_computes_every_section_and_outlives_a_broken_lim
 #[ignore = "needs cuda-bindings and nvidia-ml-py from scripts/install-test-tools"]
 fn the_benchmark_keeps_its_deadline_and_refuses_what_it_cannot_run() {
     let machine = TestMachine::new("");
-    let mut endless = rehearsal(&machine, "--only burst --models decoder_graph --scale 1000 --deadline 6");
+    let mut endless =
+        simulated_benchmark(&machine, "--only burst --models decoder_graph --scale 1000 --deadline 6");
     let output = endless.output().unwrap();
     let tables = String::from_utf8(output.stdout).unwrap();
     for part in ["## Burst (simulated)", "| skipped: out of time |", "The deadline came before the last row."]
@@ -112,6 +115,6 @@ fn the_benchmark_keeps_its_deadline_and_refuses_what_it_cannot_run() {
         ("--limiter other=SHARE={cores}", "set variables with env"),
         ("--only priority --models matmul", "no row of those sections"),
     ] {
-        assert_refused(&mut rehearsal(&machine, flags), cause);
+        assert_refused(&mut simulated_benchmark(&machine, flags), cause);
     }
 }

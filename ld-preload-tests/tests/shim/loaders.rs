@@ -1,4 +1,5 @@
-//! Other loaders, other libraries, and programs that the shim cannot enter.
+//! The shim works with other preloaded libraries and with old versions of glibc. A program that it cannot be loaded
+//! into, such as a static or musl one, runs as before.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
-/// Every look-up gives what it gives without the shim, whichever library is loaded however.
+/// Checks that every `dlsym` look-up in `programs/lookups.c` gives the same result with the shim as without it. The shim
+/// takes each position among `preloads`.
 fn assert_look_ups_are_unchanged(machine: &TestMachine, preloads: &[PathBuf]) {
     let library = |name, flags: &[&str]| {
         compile("lookups.c", name, &[&["-shared", "-fPIC", "-Wl,--no-as-needed"], flags].concat())
@@ -30,9 +32,9 @@ fn assert_look_ups_are_unchanged(machine: &TestMachine, preloads: &[PathBuf]) {
                 command.arg(plugin).arg(scope).env("LD_PRELOAD", std::env::join_paths(preloads).unwrap()),
             )
         };
-        for place in 0..=preloads.len() {
+        for position in 0..=preloads.len() {
             let mut with_shim = preloads.to_vec();
-            with_shim.insert(place, tenant.variable("LD_PRELOAD").into());
+            with_shim.insert(position, tenant.variable("LD_PRELOAD").into());
             assert_eq!(run(&with_shim), run(preloads), "{plugin:?} {scope} {with_shim:?}");
         }
     }
@@ -90,7 +92,7 @@ fn installing_again_leaves_a_running_process_its_library() {
         (machine.scratch().join("installed"), machine.scratch().join("installed/libaliquot.so"));
     let install = || stdout_of(machine.aliquot("install").arg(&dir));
     install();
-    // Bytes after its end make it another build that still loads.
+    // With bytes appended, the library differs from this build but still loads.
     let ours = std::fs::read(&library).unwrap();
     std::fs::write(&library, [&ours[..], b"older"].concat()).unwrap();
     let tenant = machine.tenant("--memory 1Gi").with("LD_PRELOAD", text(&library));

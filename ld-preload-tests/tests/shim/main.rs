@@ -1,4 +1,6 @@
-//! The built `aliquot`, its shim and the simulator, tested through real programs.
+//! Tests the release build of `aliquot`, its shim and the simulator, by running real programs on simulated cards.
+//!
+//! The helpers are in this package's library, whose documentation shows how a test is put together.
 
 mod advise;
 mod check;

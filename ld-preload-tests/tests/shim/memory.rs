@@ -1,7 +1,10 @@
-//! The memory cap, judged by the card's own books. A simulated context takes 300 MiB.
+//! The memory cap for plain allocations and contexts, checked against the simulated card's own figures.
+//!
+//! A simulated context takes 300 MiB, so a share of 1 GiB has 724 MiB left for allocations.
 
 use ld_preload_tests::*;
 
+/// Returns the probe's command for an allocation of this size.
 fn allocation(mib: u64) -> String {
     format!("alloc {}", mib * MIB)
 }
@@ -56,6 +59,7 @@ fn the_end_of_a_context_returns_all_that_it_held() {
         ("context 0", "detach"),
         (primary, "release 0"),
         (primary, "reset 0"),
+        // This last round only checks that the reset returned everything.
         (primary, "pid"),
     ] {
         probe.ok(begin);
@@ -79,7 +83,7 @@ fn a_primary_context_counts_until_its_last_release() {
 }
 
 #[test]
-fn the_32_bit_allocator_is_no_way_round() {
+fn the_32_bit_allocator_is_capped_too() {
     let machine = TestMachine::new("");
     assert_eq!(
         machine.tenant("--memory 1Gi").cuda().status(&format!("alloc-v1 {}", 2048 * MIB)),
@@ -122,7 +126,7 @@ fn impossible_requests_get_the_drivers_own_answer_and_cost_nothing() {
 }
 
 #[test]
-fn each_card_has_its_own_budget_whatever_its_ordinal() {
+fn each_card_has_its_own_cap_whatever_its_ordinal() {
     let machine = TestMachine::new("--cards 4Gi,16Gi");
     let tenant = machine.tenant("--memory 25%");
     let uuid = machine.card(1).uuid;
@@ -171,7 +175,7 @@ fn whichever_call_comes_first_is_answered_as_the_driver_answers_it() {
 }
 
 #[test]
-fn a_full_card_refuses_without_spoiling_the_count() {
+fn an_allocation_that_a_full_card_refuses_is_not_charged() {
     let machine = TestMachine::new("--cards 2Gi");
     let (mut probe, mut neighbour) = (machine.tenant("--memory 1Gi").cuda(), machine.tenant("").cuda());
     neighbour.ok("fill");

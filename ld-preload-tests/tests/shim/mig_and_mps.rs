@@ -1,4 +1,5 @@
-//! The memory cap inside a MIG instance and under MPS, as the simulator imitates them.
+//! The memory cap inside a Multi-Instance GPU (MIG) instance and under the Multi-Process Service (MPS), as the
+//! simulator imitates them.
 
 use ld_preload_tests::*;
 
@@ -33,7 +34,7 @@ fn an_mps_client_that_nvml_does_not_list_is_never_taken_for_the_server() {
 fn a_policy_that_lists_the_parent_card_denies_its_instance_and_says_so() {
     let machine = TestMachine::new("--mig");
     let (policy, card) = (machine.scratch().join("policy.json"), aliquot_simulator::CardIdentity(0));
-    for (uuid, status) in [(card.uuid_text(), 800), (card.instance_uuid_text(), 0)] {
+    for (uuid, status) in [(card.uuid_text(), NOT_PERMITTED), (card.instance_uuid_text(), 0)] {
         std::fs::write(&policy, format!(r#"{{"version":1,"cards":{{"{uuid}":"1Gi"}}}}"#)).unwrap();
         let mut probe = machine
             .tenant("--cores 100")

@@ -1,4 +1,4 @@
-//! NVIDIA's own programs and libraries, on the simulator and under the shim.
+//! NVIDIA's own programs and libraries, and popular clients of them, work on the simulator and under the shim.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -69,7 +69,7 @@ fn nvidias_python_packages_work_with_and_without_the_shim() {
 #[ignore = "needs numba-cuda and pycuda from scripts/install-test-tools"]
 fn numba_and_pycuda_see_the_share_and_survive_a_refusal() {
     let machine = TestMachine::new("--host-pids");
-    // pycuda binds every function when it loads, so those that the simulator lacks are made up.
+    // pycuda binds every function when it loads. Those that the simulator lacks get stubs that answer "not supported".
     let unsupported = machine.scratch().join("unsupported.so");
     let (real, simulated) =
         (tool("conda/cuda-compat/libcuda.so.1"), machine.libraries().join("libcuda.so.1"));
@@ -125,6 +125,7 @@ fn nvitop_and_gpustat_show_the_share_and_only_its_processes() {
     assert!(rows[1].contains(&format!("{}C", probe.pid())) && rows[1].contains("400.0MiB"), "{screen}");
 }
 
+/// Lists the CUDA functions that a library exports.
 fn exports(library: &Path) -> BTreeSet<String> {
     let table = stdout_of(
         Command::new("nm").args(["--dynamic", "--defined-only", "--format=just-symbols"]).arg(library),
@@ -132,8 +133,9 @@ fn exports(library: &Path) -> BTreeSet<String> {
     table.lines().filter(|name| name.starts_with("cu")).map(str::to_owned).collect()
 }
 
-/// Every answer of `cuGetProcAddress` for the base names of `library`'s exports, and the file that it points into.
-fn sweep(machine: &TestMachine, tenant: &Tenant, library: &Path) -> Vec<(String, String)> {
+/// Asks `cuGetProcAddress` for each function that `library` exports, at every version and with every flag. Returns each
+/// answer, with the name of the file that the address is in.
+fn look_up_all(machine: &TestMachine, tenant: &Tenant, library: &Path) -> Vec<(String, String)> {
     let names: BTreeSet<_> =
         exports(library).iter().map(|name| format!("{}\n", name.split('_').next().unwrap())).collect();
     let list = machine.scratch().join("names");
@@ -149,6 +151,7 @@ fn sweep(machine: &TestMachine, tenant: &Tenant, library: &Path) -> Vec<(String,
         .collect()
 }
 
+/// Has a tenant load NVIDIA's `libcuda`, which answers look-ups without a card.
 fn on_real_driver(tenant: Tenant) -> Tenant {
     tenant.with("LD_LIBRARY_PATH", tool("conda/cuda-compat").to_str().unwrap())
 }
@@ -159,8 +162,8 @@ fn the_simulator_answers_look_ups_as_the_real_driver_does() {
     let machine = TestMachine::new("");
     let simulated = machine.libraries().join("libcuda.so.1");
     let (ours, real) = (
-        sweep(&machine, &machine.tenant(""), &simulated),
-        sweep(&machine, &on_real_driver(machine.tenant("")), &simulated),
+        look_up_all(&machine, &machine.tenant(""), &simulated),
+        look_up_all(&machine, &on_real_driver(machine.tenant("")), &simulated),
     );
 
     let differences: Vec<_> = ours.iter().zip(&real).filter(|(ours, real)| ours != real).collect();
@@ -175,7 +178,7 @@ fn the_simulator_answers_look_ups_as_the_real_driver_does() {
 
 #[test]
 #[ignore = "needs NVIDIA's libcuda from scripts/install-test-tools"]
-fn on_the_real_driver_each_look_up_gives_its_answer_or_the_hook_for_that_very_function() {
+fn on_the_real_driver_a_look_up_gives_the_same_function_or_its_hook() {
     let machine = TestMachine::new("");
     let tenant = on_real_driver(machine.tenant("--memory 1Gi"));
     let (driver, hooks) =
@@ -183,8 +186,10 @@ fn on_the_real_driver_each_look_up_gives_its_answer_or_the_hook_for_that_very_fu
     let hooked_names: BTreeSet<_> = hooks.iter().map(|name| name.split('_').next().unwrap()).collect();
     assert!(hooks.is_subset(&exports(&driver)));
 
-    let (bare, shimmed) =
-        (sweep(&machine, &on_real_driver(machine.tenant("")), &driver), sweep(&machine, &tenant, &driver));
+    let (bare, shimmed) = (
+        look_up_all(&machine, &on_real_driver(machine.tenant("")), &driver),
+        look_up_all(&machine, &tenant, &driver),
+    );
     assert!(bare.len() > 100_000 && bare.len() == shimmed.len());
     for ((answer, file), shimmed) in bare.into_iter().zip(shimmed) {
         let is_hooked = file != "-" && hooked_names.contains(answer.split(' ').next().unwrap());
@@ -192,7 +197,8 @@ fn on_the_real_driver_each_look_up_gives_its_answer_or_the_hook_for_that_very_fu
     }
 }
 
-/// The exports that may take memory or time, to judge by their names, and that nothing accounts for.
+/// Lists the driver's exports whose names suggest that they take memory or time, but which are neither hooked nor listed
+/// as harmless.
 fn unaccounted<'a>(
     driver: &'a BTreeSet<String>,
     hooks: &BTreeSet<String>,
@@ -227,6 +233,7 @@ fn every_allocating_or_launching_export_is_hooked_or_listed_as_harmless() {
         "hook these, or list them in shim/harmless.txt"
     );
 
+    // Check that the search would find new functions of that sort.
     driver.extend(["cuLaunchKernel_v2", "cuMemAllocHuge", "cuMemGetColour"].map(str::to_owned));
     assert_eq!(unaccounted(&driver, &hooks, &harmless), ["cuLaunchKernel_v2", "cuMemAllocHuge"]);
 }

@@ -1,4 +1,5 @@
-//! Programs that do not use a GPU, or have no policy, must not notice the shim.
+//! The shim changes nothing for a program that does not use CUDA or has no policy. If a policy is there and cannot be
+//! enforced, though, the shim stops CUDA and lets nothing through.
 
 use std::process::Command;
 
@@ -26,15 +27,16 @@ fn a_program_without_cuda_sees_no_difference_wherever_the_shim_is_in_the_list() 
     let bare = run(&layers);
     assert!(bare.stdout.starts_with(b"layers 21\n"));
 
-    for place in 0..=2 {
+    // The shim goes before, between and after two libraries that find each other with `RTLD_NEXT`.
+    for position in 0..=2 {
         let mut preloads = layers.to_vec();
-        preloads.insert(place, tenant.variable("LD_PRELOAD").into());
+        preloads.insert(position, tenant.variable("LD_PRELOAD").into());
         assert_eq!(run(&preloads), bare, "{preloads:?}");
     }
-    for place in 0..=1 {
+    for position in 0..=1 {
         let mut preloads = vec![layers[0].clone()];
         let bare = run(&preloads);
-        preloads.insert(place, tenant.variable("LD_PRELOAD").into());
+        preloads.insert(position, tenant.variable("LD_PRELOAD").into());
         assert!(bare.stdout.starts_with(b"layers 1\n") && run(&preloads) == bare, "{preloads:?}");
     }
     assert!(!std::path::Path::new(tenant.variable("ALIQUOT_LEDGER")).exists());
@@ -82,7 +84,7 @@ fn a_share_that_cannot_be_enforced_stops_cuda_and_says_why() {
     ] {
         for route in [Route::Linked, Route::DLSYM, Route::RESOLVER] {
             let mut probe = tenant.with(variable, value).probe(route);
-            assert_eq!(probe.status("init"), 800, "{cause} {route:?}");
+            assert_eq!(probe.status("init"), NOT_PERMITTED, "{cause} {route:?}");
             assert!(probe.stderr().contains(cause), "{}", probe.stderr());
         }
     }

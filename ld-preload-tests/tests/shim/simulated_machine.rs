@@ -1,4 +1,5 @@
-//! The simulated machine as a node's agent meets it: through `nvml-wrapper`, a CDI spec and namespaces.
+//! The parts of the simulator that the node agent uses: NVML through `nvml-wrapper`, faults, and the Container Device
+//! Interface (CDI) spec.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -14,20 +15,24 @@ use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::NvmlError;
 use serde_json::Value;
 
-/// NVML reads its machine from the environment, so the test runs again in a process of its own, which gets it.
+/// Gives a test NVML on a new machine.
+///
+/// The simulated NVML finds its machine through the environment. So this runs the calling test again in a child
+/// process with that environment. It returns NVML in the child, and `None` in the parent once the child has passed.
 fn nvml_on(flags: &str) -> Option<Nvml> {
     if std::env::var_os("TESTED_ALIQUOT").is_some() {
         return Some(Nvml::init().unwrap());
     }
     let machine = TestMachine::new(flags);
-    let mut again = machine.tenant("").command(std::env::current_exe().unwrap());
-    again
+    let mut child = machine.tenant("").command(std::env::current_exe().unwrap());
+    child
         .args(["--exact", std::thread::current().name().unwrap()])
         .env("TESTED_ALIQUOT", release_binary("aliquot"));
-    assert!(stdout_of(again.env("TESTED_PROBE", probe_program(Route::DLSYM))).contains("1 passed"));
+    assert!(stdout_of(child.env("TESTED_PROBE", probe_program(Route::DLSYM))).contains("1 passed"));
     None
 }
 
+/// Runs `aliquot simulator WORDS` from that child process.
 fn simulator(words: &str) {
     stdout_of(
         Command::new(std::env::var_os("TESTED_ALIQUOT").unwrap()).arg("simulator").args(words.split(' ')),
@@ -82,7 +87,7 @@ fn a_machine_is_reused_only_with_its_own_settings_and_its_libraries_are_replaced
 
     assert_eq!((old.metadata().unwrap().len(), old.metadata().unwrap().nlink()), (14, 0));
     assert_eq!(machine.tenant("").cuda().ok("total 0")[0], 896 * MIB);
-    // The released libraries refuse a field that they do not know.
+    // The libraries of release 0.1 refuse unknown fields, so a setting that has its default must not be written.
     assert!(!fs::read_to_string(machine.machine_dir().join("settings.json")).unwrap().contains("models"));
     for (mut command, cause) in [
         (create("--cards 2Gi --reuse"), "has other settings"),

@@ -1,4 +1,4 @@
-//! `aliquot top`.
+//! `aliquot top` shows the tenants on each card: on a host, inside a tenant, and from the node agent's status file.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ fn status_of(command: &mut std::process::Command) -> Status {
 }
 
 #[test]
-fn it_shows_each_living_run_and_the_same_from_a_file() {
+fn top_shows_each_live_run_and_reads_the_same_status_from_a_file() {
     let machine = TestMachine::new("--models A10");
     let mut runs = ["--name web --memory 25% --cores 20", "--memory 1Gi", "--name gone --cores 5"]
         .map(|it| machine.run(it).with_context());
@@ -18,7 +18,9 @@ fn it_shows_each_living_run_and_the_same_from_a_file() {
     web.ok("spin-kernel 2000 1");
     batch.ok("fill 1073741824 1073741824");
     gone.send("bus-error");
-    eventually("one has ended", || status_of(&mut machine.aliquot("top --json")).tenants.len() == 2);
+    eventually("the crashed run is no longer shown", || {
+        status_of(&mut machine.aliquot("top --json")).tenants.len() == 2
+    });
 
     let status = status_of(&mut machine.aliquot("top --json"));
     let figures = |it: &TenantStatus| {
@@ -52,9 +54,9 @@ fn it_shows_each_living_run_and_the_same_from_a_file() {
 }
 
 #[test]
-fn a_child_that_has_shed_the_library_shows_as_not_enforced() {
+fn a_child_that_runs_without_the_shim_shows_as_not_enforced() {
     let machine = TestMachine::new("");
-    let mut run = machine.aliquot("run --name sly --memory 1Gi -- env -u LD_PRELOAD");
+    let mut run = machine.aliquot("run --name unlimited --memory 1Gi -- env -u LD_PRELOAD");
     let mut probe = Probe::start(run.arg(probe_program(Route::DLSYM))).with_context();
     probe.allocate("linear", 2000 * MIB).unwrap();
     let tenant = status_of(&mut machine.aliquot("top --json")).tenants.remove(0);
@@ -62,7 +64,7 @@ fn a_child_that_has_shed_the_library_shows_as_not_enforced() {
 }
 
 #[test]
-fn inside_a_tenant_it_shows_that_tenant_alone() {
+fn inside_a_tenant_top_shows_that_tenant_alone() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 25% --cores 30");
     let _probes = (tenant.cuda(), machine.run("--name neighbour --memory 1Gi").with_context());
@@ -76,7 +78,7 @@ fn inside_a_tenant_it_shows_that_tenant_alone() {
 
 #[test]
 #[ignore = "needs root, for namespaces"]
-fn on_a_node_it_shows_the_agents_status_while_that_is_fresh() {
+fn on_a_node_top_shows_the_agents_status_while_that_is_fresh() {
     let machine = TestMachine::new("");
     let mut status = status_of(&mut machine.aliquot("top --json"));
     status.cards[0].model = "from the agent".into();

@@ -1,10 +1,11 @@
-//! The calls of vLLM and NCCL, replayed by two models on one card. Neither runs here itself.
+//! Two model servers share one card. The probe repeats the driver calls of vLLM and NCCL, which do not run here.
 
 use ld_preload_tests::*;
 
 const WEIGHTS: u64 = 3000 * MIB;
 
-/// Starts as vLLM does, with its sums and its two checks. `meanwhile` happens while it profiles.
+/// Starts a server as vLLM does. It loads weights, profiles one step, and fills the rest of `utilisation` with its
+/// cache. An error is one of the two checks by which vLLM refuses to start. `meanwhile` runs during the profiling.
 fn serve(tenant: &Tenant, utilisation: f64, meanwhile: impl FnOnce()) -> Result<Probe, &'static str> {
     let mut server = tenant.probe(Route::RESOLVER);
     let [nvml_total, ..] = server.ok("nvml-memory 0");
@@ -53,7 +54,7 @@ fn sleep_gives_the_memory_back_and_a_wake_without_room_can_be_tried_again() {
     let mut first = serve(&tenant, 0.85, || ()).unwrap();
     let awake = machine.process(&first).memory_bytes;
     first.ok("vllm-sleep");
-    // The context, NCCL's buffer and a page of code.
+    // What is left is the context, NCCL's buffer and a page of code.
     assert_eq!([machine.card(0).used_bytes, tenant.charged_bytes(0)], [334 * MIB; 2]);
 
     let mut second = serve(&tenant, 0.85, || ()).unwrap();
@@ -65,7 +66,7 @@ fn sleep_gives_the_memory_back_and_a_wake_without_room_can_be_tried_again() {
 }
 
 #[test]
-fn a_share_under_ten_contexts_needs_a_lower_utilisation_than_the_default() {
+fn vllms_default_utilisation_is_too_high_where_the_context_takes_over_a_tenth_of_the_share() {
     let machine = TestMachine::new("--context 600Mi");
     assert_eq!(
         serve(&machine.tenant("--memory 5Gi"), 0.9, || ()).err(),
