@@ -28,7 +28,7 @@ use std::time::Duration;
 
 pub use binaries::{compile, probe_program, release_binary, repository, tool};
 pub use card_time::{CardTime, SHARE_MARGIN, assert_shares};
-pub use commands::{assert_refused, failure_of, stdout_of, without_test_variables};
+pub use commands::{assert_refused, failure_of, stdout_and_stalls_of, stdout_of, without_test_variables};
 pub use machine::TestMachine;
 pub use probe::{NOT_PERMITTED, OUT_OF_MEMORY, Probe};
 pub use process::Process;

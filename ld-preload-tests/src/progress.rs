@@ -1,7 +1,8 @@
 //! Waiting and measuring time on a host that may be busy with other work.
 //!
 //! A thread is *stalled* while it is ready to run and has no processor. Linux counts that time for each thread,
-//! so a test can tell a slow product from a slow host.
+//! so a test can tell a slow product from a slow host. In a virtual machine, the time that the hypervisor takes away
+//! from the processors counts as a stall too.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 /// A wait that lasts this long is taken for a hang. No test uses it as a deadline for the product.
 pub(crate) const HANG_TIMEOUT: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A stopwatch that leaves out the time for which some processes were stalled.
 ///
@@ -20,15 +21,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct ProgressClock {
     pids: Vec<u32>,
     started: Instant,
-    /// Each thread's total of stalled time at the last reading, by its folder in `/proc`.
+    /// The kernel's totals of stalled time at the last reading, by the file that each was read from.
     totals: BTreeMap<PathBuf, Duration>,
     stalled: Duration,
 }
 
 impl ProgressClock {
-    /// Starts a clock that watches the processes with these PIDs.
+    /// Starts a clock that watches the processes with these PIDs, and their children.
     pub fn start(pids: &[u32]) -> Self {
-        let totals = pids.iter().flat_map(|&pid| stalls_by_thread(pid)).collect();
+        let totals = stall_totals(pids).collect();
         Self { pids: pids.to_vec(), started: Instant::now(), totals, stalled: Duration::ZERO }
     }
 
@@ -45,8 +46,8 @@ impl ProgressClock {
 
     /// Returns the sum of the stalls since the start. A thread that has ended counts up to the previous reading.
     pub fn stalled(&mut self) -> Duration {
-        for (thread, total) in self.pids.iter().flat_map(|&pid| stalls_by_thread(pid)) {
-            let previous = self.totals.insert(thread, total).unwrap_or_default();
+        for (file, total) in stall_totals(&self.pids) {
+            let previous = self.totals.insert(file, total).unwrap_or_default();
             self.stalled += total.saturating_sub(previous);
         }
         self.stalled
@@ -58,13 +59,23 @@ pub(crate) fn thread_dirs(pid: u32) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Reads how long each thread of a process has waited for a processor, which is the second field of `schedstat`.
-fn stalls_by_thread(pid: u32) -> impl Iterator<Item = (PathBuf, Duration)> {
-    thread_dirs(pid).filter_map(|thread| {
-        let nanoseconds =
-            fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').nth(1)?.parse().ok()?;
-        Some((thread, Duration::from_nanos(nanoseconds)))
-    })
+/// Reads the kernel's totals of stalled time for these processes and their children, and for the whole machine.
+fn stall_totals(pids: &[u32]) -> impl Iterator<Item = (PathBuf, Duration)> {
+    let threads = pids.iter().flat_map(|&pid| children(pid).chain([pid])).flat_map(thread_dirs);
+    // The second field of `schedstat` is the time spent waiting for a processor, in nanoseconds.
+    let waits = threads.filter_map(|thread| read_total(thread.join("schedstat"), 1, Duration::from_nanos));
+    // The ninth field of `/proc/stat` is the time that the hypervisor has stolen, in hundredths of a second.
+    waits.chain(read_total("/proc/stat".into(), 8, |ticks| Duration::from_millis(10 * ticks)))
+}
+
+fn read_total(file: PathBuf, field: usize, unit: fn(u64) -> Duration) -> Option<(PathBuf, Duration)> {
+    let total = fs::read_to_string(&file).ok()?.split_whitespace().nth(field)?.parse().ok()?;
+    Some((file, unit(total)))
+}
+
+fn children(pid: u32) -> impl Iterator<Item = u32> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    Vec::from_iter(list.split_whitespace().filter_map(|child| child.parse().ok())).into_iter()
 }
 
 /// Polls until `condition` holds. `what` states the condition, for the message if it never does.

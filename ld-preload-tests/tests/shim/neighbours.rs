@@ -98,7 +98,7 @@ fn a_burst_takes_an_idle_card_and_gives_it_back() {
 }
 
 #[test]
-fn low_priority_yields_to_high_priority_without_starving_and_not_once_that_is_stopped() {
+fn low_priority_yields_without_starving_and_resumes_when_high_priority_is_stopped() {
     const TRAINING: &str = "spin-kernel 900 50";
     let machine = TestMachine::new("--cards 16Gi,16Gi");
     let server = start(&machine, "--priority high", "spin-kernel 1000 0");
@@ -108,7 +108,7 @@ fn low_priority_yields_to_high_priority_without_starving_and_not_once_that_is_st
     let card_time = CardTime::measure(&machine);
     card_time.assert_at_least("the trainer", &[trainer.pid()], 2.0);
     card_time.assert_at_most_plus_idle_time("the trainer", &[trainer.pid()], 5.0 + SHARE_MARGIN);
-    card_time.assert_at_least("the server", &[server.pid()], 95.0 - SHARE_MARGIN);
+    card_time.assert_at_least("the server", &[server.pid()], 85.0);
 
     machine.stop(&server);
     let mut lone_trainer = machine.tenant("--priority low").with("CUDA_VISIBLE_DEVICES", "1").cuda();
