@@ -3,6 +3,7 @@
 mod cases;
 mod judge;
 mod qos;
+mod resize;
 mod shares;
 mod threads;
 mod world;
