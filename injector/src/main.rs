@@ -1,27 +1,9 @@
 //! The `aliquot` command: puts the library and a policy into a process or a container.
 
-mod advise;
-mod cards;
-mod check;
-mod demo;
-mod docker;
-mod doctor;
-mod embedded;
-mod exec;
-mod files;
-mod home;
-mod load;
-mod options;
-mod preloadable;
-mod process;
-mod run;
-mod runs;
-mod set;
-mod simulator;
-mod surroundings;
-mod top;
-mod trace;
-mod words;
+mod commands;
+mod flags;
+mod host;
+mod output;
 mod worker;
 
 use std::io::{self, Write};
@@ -29,6 +11,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+
+use crate::commands::{advise, check, demo, docker, doctor, load, run, set, simulator, top, trace};
+use crate::host::{embedded, exec};
 
 /// As with `env` and `docker run`, so that it cannot be taken for the command's own status.
 const OWN_FAILURE: u8 = 125;
