@@ -1,6 +1,6 @@
-//! Builds the shim and the simulated driver, so that the command can carry them.
+//! Builds the shim and the simulated driver, which `src/host/embedded.rs` then includes in the command.
 //!
-//! Stable Cargo cannot make one package depend on another's shared library, hence a second Cargo.
+//! Stable Cargo cannot make one package depend on another's shared library, so this script runs a second Cargo.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
@@ -8,12 +8,14 @@ use std::process::Command;
 use std::{env, fs};
 
 const PROFILE: &str = "embedded";
+/// Each package to build, and the file that it produces.
 const LIBRARIES: [(&str, &str); 3] = [
     ("aliquot-shim", "libaliquot.so"),
     ("aliquot-simulator-cuda", "libsimulated_cuda.so"),
     ("aliquot-simulator-nvml", "libsimulated_nvml.so"),
 ];
 
+/// Returns a variable that Cargo sets for every build script.
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
 }
@@ -37,6 +39,7 @@ fn main() {
         .expect("Cargo can be started");
     assert!(status.success(), "the embedded libraries did not build");
 
+    // The hash of the libraries names the folder that they are unpacked into, so two builds never share one.
     let mut contents = DefaultHasher::new();
     for (_, file) in LIBRARIES {
         let library =

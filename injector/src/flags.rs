@@ -1,26 +1,32 @@
-//! The flags that `run` and `docker` have in common.
+//! The flags that set a share, which `aliquot run` and `aliquot docker` have in common.
+//!
+//! Both take a command after their flags, so a misplaced word silently becomes a part of that command. This
+//! module also detects the usual mistakes of that kind.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use aliquot_share::{Cores, Memory, Priority, Share, Switch};
+use anyhow::{Result, bail};
+
+use crate::host::simulation;
 
 #[derive(clap::Args)]
-pub struct ShareOptions {
-    /// Memory on each card, as a size (4Gi) or a part of the card (25%) [default: no limit]
+pub struct ShareFlags {
+    /// Memory on each card, as a size (4Gi) or a percentage of the card (25%) [default: no limit]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     memory: Option<Memory>,
 
-    /// Percent of each card's time (30) [default: no limit]
+    /// Percentage of each card's time, such as 30 [default: no limit]
     #[arg(long, value_name = "PERCENT", allow_hyphen_values = true)]
     cores: Option<Cores>,
 
-    /// Make --cores a floor, and take the time that others leave idle
+    /// Go above --cores whenever other tenants leave the card idle
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(requires = "cores", hide_possible_values = true)]
     burst: Option<Switch>,
 
-    /// Tenants of low priority yield while one of high priority has work
+    /// Tenants of low priority yield the card while one of high priority has work
     #[arg(long, value_name = "high|low")]
     priority: Option<Priority>,
 
@@ -29,44 +35,60 @@ pub struct ShareOptions {
     pub simulate: Option<Option<PathBuf>>,
 }
 
-impl ShareOptions {
-    /// `--burst true` would run the program `true`, and say nothing.
-    pub fn refuse_detached_burst_value(&self, command: &[OsString]) -> anyhow::Result<()> {
-        let follows_flag = word_before(command).is_some_and(|word| word == "--burst");
+impl ShareFlags {
+    /// Returns the share that the flags ask for, or `None` if they ask for none. It warns of flags that have no
+    /// effect because they are inside `command`, which is everything after aliquot's own flags.
+    pub fn share(&self, command: &[OsString]) -> Option<Share> {
+        self.warn_of_late_flags(command);
+        let share = Share {
+            memory: self.memory,
+            cores: self.cores,
+            burst: self.burst == Some(Switch(true)),
+            priority: self.priority.unwrap_or_default(),
+        };
+        if share != Share::default() {
+            return Some(share);
+        }
+        if self.simulate.is_none() {
+            eprintln!("aliquot: with no --memory or --cores, nothing is limited");
+        }
+        None
+    }
+
+    /// Refuses `--burst true` and `--simulate DIR`. The values of these flags are optional, so without an equals
+    /// sign the value becomes the first word of `command`, and the wrong program would run.
+    pub fn refuse_detached_values(&self, command: &[OsString]) -> Result<()> {
         let word = command[0].to_string_lossy();
-        anyhow::ensure!(
-            !follows_flag || word.parse::<Switch>().is_err(),
-            "write --burst={word}, with an equals sign"
-        );
+        if is_preceded_by(command, "--burst") && word.parse::<Switch>().is_ok() {
+            bail!("write --burst={word}, with an equals sign");
+        }
+        if self.simulate == Some(None) && simulation::is_machine(command[0].as_ref()) {
+            bail!("write --simulate={word}, with an equals sign");
+        }
         Ok(())
     }
 
-    /// The share, if any part of one was given. `command` is what follows the flags.
-    pub fn share(&self, command: &[OsString]) -> Option<Share> {
-        let (burst, priority) = (self.burst == Some(Switch(true)), self.priority.unwrap_or_default());
-        let share = Some(Share { memory: self.memory, cores: self.cores, burst, priority })
-            .filter(|share| *share != Share::default());
-        // A flag that comes after the command is the command's. With a `--` before it, that was meant.
-        let is_separated = word_before(command).is_some_and(|word| word == "--");
-        let is_late =
-            |flag: &str| command.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
+    /// Warns of each share flag that appears only after the program's name, where it goes to the program.
+    fn warn_of_late_flags(&self, command: &[OsString]) {
+        // A user who wrote `--` meant everything after it for the program.
+        if is_preceded_by(command, "--") {
+            return;
+        }
         for (flag, is_given) in [
             ("--memory", self.memory.is_some()),
             ("--cores", self.cores.is_some()),
             ("--burst", self.burst.is_some()),
             ("--priority", self.priority.is_some()),
         ] {
-            if !is_given && !is_separated && is_late(flag) {
+            let is_late = command.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
+            if is_late && !is_given {
                 eprintln!("aliquot: {flag} comes after {:?}, so it sets no share; put it first", command[0]);
             }
         }
-        if share.is_none() && self.simulate.is_none() {
-            eprintln!("aliquot: with no --memory or --cores, nothing is limited");
-        }
-        share
     }
 }
 
-fn word_before(command: &[OsString]) -> Option<OsString> {
-    std::env::args_os().rev().nth(command.len())
+/// Returns whether `word` comes just before `command`, which is the end of this process's command line.
+fn is_preceded_by(command: &[OsString], word: &str) -> bool {
+    std::env::args_os().rev().nth(command.len()).is_some_and(|before| before == word)
 }

@@ -1,8 +1,15 @@
-//! Figures and names, written for people.
+//! Formats sizes, durations, shares, tables and JSON for the terminal, so that every subcommand writes them the
+//! same way. It imports nothing else from this crate.
 
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use aliquot_share::effective::Qos;
 use aliquot_share::{Bytes, Priority, Share};
+use serde::Serialize;
+use tabwriter::TabWriter;
 
-/// To about three figures.
+/// Formats a size as whole MiB below 1 GiB, and as GiB with one decimal from there on.
 pub fn size(size: Bytes) -> String {
     match size.mib() {
         mib @ ..1024 => format!("{mib} MiB"),
@@ -10,8 +17,8 @@ pub fn size(size: Bytes) -> String {
     }
 }
 
-/// In its largest unit.
-pub fn span(seconds: f64) -> String {
+/// Formats a duration in the largest unit of which it has at least two, from seconds to days.
+pub fn duration(seconds: f64) -> String {
     match seconds {
         ..120.0 => format!("{seconds:.0} s"),
         ..7200.0 => format!("{:.0} min", seconds / 60.0),
@@ -20,21 +27,63 @@ pub fn span(seconds: f64) -> String {
     }
 }
 
-pub fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+/// Formats a count with its noun, as in "1 card" or "2 cards".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Formats a share, as in "memory 4Gi, cores 30%, burst, low priority".
 pub fn share(share: Share) -> String {
-    let parts = [
-        Some(share.memory.map_or("no memory limit".into(), |memory| format!("memory {memory}"))),
-        Some(share.cores.map_or("no cores limit".into(), |cores| format!("cores {cores}"))),
-        share.burst.then(|| "burst".into()),
-        (share.priority != Priority::Normal).then(|| format!("{} priority", share.priority)),
-    ];
-    Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    let memory = share.memory.map_or("no memory limit".into(), |memory| format!("memory {memory}"));
+    format!("{memory}, {}", time_share(share.cores, Qos { burst: share.burst, priority: share.priority }))
 }
 
-/// Somebody else's text, with nothing in it that a terminal would obey.
-pub fn harmless(text: &str) -> String {
+/// Formats the part of a share that concerns time, as in "cores 30%, burst, low priority".
+pub fn time_share(cores: Option<impl Display>, qos: Qos) -> String {
+    let mut text = cores.map_or("no cores limit".into(), |cores| format!("cores {cores}"));
+    if qos.burst {
+        text += ", burst";
+    }
+    if qos.priority != Priority::Normal {
+        text += &format!(", {} priority", qos.priority);
+    }
+    text
+}
+
+/// Replaces each control character with `?`, so that untrusted text cannot send commands to a terminal.
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
+}
+
+/// Writes rows of cells as left-aligned columns, with two spaces between them. Cells may hold untrusted text.
+pub fn write_table<Row>(mut out: impl Write, rows: impl IntoIterator<Item = Row>) -> io::Result<()>
+where
+    Row: IntoIterator<Item: AsRef<str>>,
+{
+    let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    for row in rows {
+        // `printable` also replaces tabs and newlines, which would start a new cell or row.
+        let cells: Vec<String> = row.into_iter().map(|cell| printable(cell.as_ref())).collect();
+        writeln!(table, "{}", cells.join("\t"))?;
+    }
+    let text = table.into_inner().map_err(io::Error::other)?;
+    // A row whose last cells are empty would otherwise end in spaces.
+    String::from_utf8_lossy(&text).lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
+}
+
+/// Prints a value to standard output as indented JSON. Unlike `println!`, it does not panic at a closed pipe.
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_wide_characters_and_no_cell_can_break_its_row() {
+        let mut text = Vec::new();
+        write_table(&mut text, [["NAME", "WHY"], ["機械学習", "fits"], ["a\tb\n", "\u{1b}[2J"]]).unwrap();
+        assert_eq!(String::from_utf8(text).unwrap(), "NAME      WHY\n機械学習  fits\na?b?      ?[2J\n");
+    }
 }

@@ -1,4 +1,7 @@
-//! `aliquot run`: one process tree is one tenant.
+//! `aliquot run` makes a program and all its children one tenant.
+//!
+//! It writes the policy, registers the run, sets the variables that preload the shim and lead it to the policy,
+//! the ledger and the board, and then replaces itself with the program. No aliquot process stays behind.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,24 +12,20 @@ use aliquot_share::Share;
 use aliquot_share::locations::{
     BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_VARIABLE, TRACE_VARIABLE,
 };
-use aliquot_simulator::Machine;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::commands::simulator;
-use crate::flags::ShareOptions;
-use crate::host::exec;
+use crate::flags::ShareFlags;
 use crate::host::home::Home;
-use crate::host::preloadable;
-use crate::host::process;
-use crate::host::runs;
+use crate::host::runs::{self, Run};
+use crate::host::{exec, preload, simulation};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    share: ShareOptions,
+    share: ShareFlags,
 
-    /// What `aliquot top` shows, and `aliquot set` changes the share by
-    #[arg(long, value_parser = runs::name)]
+    /// A name for this run, which `aliquot top` shows and `aliquot set` needs to change its share
+    #[arg(long, value_parser = runs::parse_name)]
     name: Option<String>,
 
     /// The program and its arguments
@@ -34,88 +33,58 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+/// Becomes the user's program, and so returns only if that fails.
 pub fn run(options: Options) -> Result<()> {
     let home = Home::open()?;
-    let mut command = Command::new(&options.command[0]);
+    let program = Path::new(&options.command[0]);
+    let mut command = Command::new(program);
     command.args(&options.command[1..]);
 
+    // A named run is a tenant even with no limits, because `aliquot set` may give it some later.
     let share = options.share.share(&options.command).or(options.name.is_some().then(Share::default));
-    options.share.refuse_detached_burst_value(&options.command)?;
+    options.share.refuse_detached_values(&options.command)?;
+
     let mut machine = None;
     if let Some(dir) = options.share.simulate {
-        let program = Path::new(&options.command[0]);
-        ensure!(
-            dir.is_some() || Machine::open(program).is_err(),
-            "write --simulate={}, with an equals sign",
-            program.display()
-        );
-        machine = Some(supply_simulator(&mut command, &home, dir)?);
+        machine = Some(simulation::give_simulated_driver(&mut command, &home, dir)?);
     }
     if let Some(share) = share {
-        if let Some((program, cause)) = preloadable::obstacle(&options.command[0]) {
-            eprintln!("aliquot: {} {cause}, so the share cannot apply to it", program.display());
+        if let Some(obstacle) = preload::find_obstacle(program) {
+            let program = obstacle.program.display();
+            eprintln!("aliquot: {program} {}, so the share cannot apply to it", obstacle.cause);
         }
-        let run = runs::enrol(&home, options.name, &options.command[0], share, machine.as_deref())?;
-        command.env(LEDGER_VARIABLE, &run.ledger);
-        let board = match env::var_os(BOARD_VARIABLE).filter(|value| !value.is_empty()) {
-            Some(chosen) => chosen_board(chosen.as_ref())?,
-            None => home.board(machine.as_deref())?,
-        };
-        command.env(BOARD_VARIABLE, board);
-        run.policies
-            .last()
-            .into_iter()
-            .for_each(|own| add_path(&mut command, POLICY_VARIABLE, own, Place::Last));
-        // Once, or it would count twice. Last, because a sanitizer's runtime insists on being first.
-        if !process::is_shim_loaded() {
-            add_path(&mut command, "LD_PRELOAD", &home.shim()?.join(LIBRARY_FILE), Place::Last);
-        }
+        let run = runs::register_this_process(&home, options.name, program, share, machine.as_deref())?;
+        let board = choose_board(&home, machine.as_deref())?;
+        set_tenant_variables(&mut command, &home, &run, &board)?;
     }
-    // Children that start in other folders would each write a file of their own.
+    // With a relative path, children that start in other folders would each write a trace of their own.
     if let Some(trace) = env::var_os(TRACE_VARIABLE).and_then(|path| std::path::absolute(path).ok()) {
         command.env(TRACE_VARIABLE, trace);
     }
-    Err(exec::become_command(command))
+    Err(exec::replace_this_process(command))
 }
 
-/// The board that the user has named, as a path that also holds for children in other folders.
-fn chosen_board(dir: &Path) -> Result<PathBuf> {
-    // The share itself holds without a board, so the command still runs.
-    if let Err(error) = std::fs::create_dir_all(dir) {
-        eprintln!("aliquot: cannot make the board {dir:?}, so other tenants are unseen: {error}");
+/// Sets the variables that load the shim into `command`, and tell the shim where its tenant's files are.
+fn set_tenant_variables(command: &mut Command, home: &Home, run: &Run, board: &Path) -> Result<()> {
+    command.env(LEDGER_VARIABLE, &run.ledger).env(BOARD_VARIABLE, board);
+    exec::append_path(command, POLICY_VARIABLE, run.own_policy()?);
+    // A nested run inherits the shim, and a second copy would count every allocation twice. The shim goes last
+    // in the list, because a sanitizer's runtime refuses to start unless it is first.
+    if !preload::is_shim_loaded() {
+        exec::append_path(command, "LD_PRELOAD", &home.shim_dir()?.join(LIBRARY_FILE));
+    }
+    Ok(())
+}
+
+/// Returns the board that the user's environment names, or else the default one. The path is absolute, so that it
+/// also holds for children in other folders.
+fn choose_board(home: &Home, simulated_machine: Option<&Path>) -> Result<PathBuf> {
+    let Some(dir) = env::var_os(BOARD_VARIABLE).filter(|dir| !dir.is_empty()) else {
+        return home.board_dir(simulated_machine);
+    };
+    // The memory and cores limits hold without a board, so this failure does not stop the run.
+    if let Err(error) = std::fs::create_dir_all(&dir) {
+        eprintln!("aliquot: cannot make the board {dir:?}, so this run cannot see other tenants: {error}");
     }
     Ok(std::path::absolute(dir)?)
-}
-
-/// Has the loader give a command the simulated driver, for the machine in `dir` or the usual one.
-pub fn supply_simulator(command: &mut Command, home: &Home, dir: Option<PathBuf>) -> Result<PathBuf> {
-    let machine = simulator::chosen_machine(home, dir)?;
-    command.env(aliquot_simulator::DIR_VARIABLE, &machine);
-    add_path(command, "LD_LIBRARY_PATH", &home.simulated_driver()?, Place::First);
-    Ok(machine)
-}
-
-/// For a command's `--simulate`: starts it again, since the loader reads its search path only at the start.
-pub fn restart_on_simulator(simulate: Option<Option<PathBuf>>) -> Result<()> {
-    const RESTARTED_VARIABLE: &str = "ALIQUOT_SIMULATING";
-    let Some(dir) = simulate.filter(|_| env::var_os(RESTARTED_VARIABLE).is_none()) else { return Ok(()) };
-    let mut again = Command::new(env::current_exe()?);
-    again.args(env::args_os().skip(1)).env(RESTARTED_VARIABLE, "1");
-    supply_simulator(&mut again, &Home::open()?, dir)?;
-    Err(exec::become_command(again))
-}
-
-enum Place {
-    First,
-    Last,
-}
-
-/// Adds to a variable that is a list of paths.
-fn add_path(command: &mut Command, variable: &str, path: &Path, place: Place) {
-    let mut parts = Vec::from_iter(env::var_os(variable).filter(|present| !present.is_empty()));
-    match place {
-        Place::First => parts.insert(0, path.into()),
-        Place::Last => parts.push(path.into()),
-    }
-    command.env(variable, parts.join(":".as_ref()));
 }

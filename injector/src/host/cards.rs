@@ -1,4 +1,6 @@
-//! The machine's cards, as NVML shows them.
+//! Reads the machine's cards through NVML, NVIDIA's management library, for `top`, `set`, `doctor` and `check`.
+//!
+//! Inside a tenant these calls go through the shim, so a card appears to be as large as the tenant's cap.
 
 use std::path::Path;
 
@@ -10,50 +12,68 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use crate::host::home::Home;
-use crate::host::process::Process;
+use super::home::Home;
+use super::process::Process;
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
 
+/// Holds an open NVML, from which the cards can be read repeatedly.
 pub struct Cards(Nvml);
 
+/// Holds what NVML said of one card at one moment.
 pub struct Card {
-    /// With nothing allotted.
+    /// NVML knows nothing of shares, so the `allotted` fields are zero.
     pub status: CardStatus,
-    /// What a new allocation could have.
+    /// The memory that a new allocation could get.
     pub free: Bytes,
+    /// The processes on the card, and the memory that each holds.
     pub processes: Vec<(Process, Bytes)>,
 }
 
-/// The NVML that the loader finds.
-pub fn nvml() -> Result<Nvml> {
-    load(LIBRARY.as_ref())
+impl Cards {
+    /// Opens the NVML that the loader finds, or the simulated one for the machine in the given folder. In the
+    /// second case it sets a variable, so it must be called before any thread is started.
+    pub fn open(simulated_machine: Option<&Path>) -> Result<Self> {
+        let Some(machine) = simulated_machine else { return open_nvml().map(Self) };
+        // SAFETY: there is no other thread that could be reading the environment.
+        unsafe { std::env::set_var(aliquot_simulator::DIR_VARIABLE, machine) };
+        load_nvml(&Home::open()?.simulated_driver_dir()?.join(LIBRARY)).map(Self)
+    }
+
+    /// Reads every card, and leaves out those that do not answer.
+    pub fn read(&self) -> Result<Vec<Card>> {
+        let card = |index| read_card(&self.0.device_by_index(index).ok()?, index);
+        Ok((0..self.0.device_count()?).filter_map(card).collect())
+    }
 }
 
-fn load(library: &Path) -> Result<Nvml> {
+/// Loads and initialises the NVML that the loader finds.
+pub fn open_nvml() -> Result<Nvml> {
+    load_nvml(LIBRARY.as_ref())
+}
+
+/// Returns each compute process on a card for which NVML has a memory figure, with that figure.
+pub fn processes_on(device: &Device) -> Vec<(Process, Bytes)> {
+    // Version 2 is tried first, because early 535 drivers answer version 3 with rows of the wrong size.
+    let listed = device.running_compute_processes_v2().or_else(|_| device.running_compute_processes());
+    listed
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(|process| match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some((Process(process.pid), Bytes(bytes))),
+            UsedGpuMemory::Unavailable => None,
+        })
+        .collect()
+}
+
+fn load_nvml(library: &Path) -> Result<Nvml> {
     Nvml::builder().lib_path(library.as_ref()).init().map_err(|error| match error {
         NvmlError::LibloadingError(_) => anyhow!("no working NVIDIA driver ({LIBRARY} is missing)"),
         other => anyhow!("no working NVIDIA driver ({other})"),
     })
 }
 
-impl Cards {
-    /// The caller has started no thread yet.
-    pub fn open(simulated_machine: Option<&Path>) -> Result<Self> {
-        let Some(machine) = simulated_machine else { return nvml().map(Self) };
-        // SAFETY: there is no other thread to read the environment.
-        unsafe { std::env::set_var(aliquot_simulator::DIR_VARIABLE, machine) };
-        load(&Home::open()?.simulated_driver()?.join(LIBRARY)).map(Self)
-    }
-
-    /// Those that answer.
-    pub fn read(&self) -> Result<Vec<Card>> {
-        let card = |index| read(&self.0.device_by_index(index).ok()?, index);
-        Ok((0..self.0.device_count()?).filter_map(card).collect())
-    }
-}
-
-fn read(device: &Device, index: u32) -> Option<Card> {
+fn read_card(device: &Device, index: u32) -> Option<Card> {
     let memory = device.memory_info().ok()?;
     let status = CardStatus {
         uuid: device.uuid().ok()?.parse().ok()?,
@@ -67,11 +87,5 @@ fn read(device: &Device, index: u32) -> Option<Card> {
         temperature: device.temperature(TemperatureSensor::Gpu).ok(),
         power_watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
     };
-    let listed = device.running_compute_processes_v2().or_else(|_| device.running_compute_processes());
-    let processes =
-        listed.unwrap_or_default().into_iter().filter_map(|process| match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => Some((Process(process.pid), Bytes(bytes))),
-            UsedGpuMemory::Unavailable => None,
-        });
-    Some(Card { status, free: Bytes(memory.free), processes: processes.collect() })
+    Some(Card { status, free: Bytes(memory.free), processes: processes_on(device) })
 }

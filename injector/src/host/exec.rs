@@ -1,45 +1,47 @@
-//! Turns this process into another command.
+//! Replaces this process with another program, as `run` and `docker` do, and edits that program's search paths.
+//!
+//! The program must not be able to tell that aliquot came between it and its caller, so it also inherits the
+//! caller's choice of whether to ignore `SIGPIPE`, which Rust would otherwise reset.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fmt, io};
+use std::{env, io};
 
-#[derive(Debug)]
-pub struct NotStarted(OsString, io::Error);
+/// Reports that a program could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program:?}: {cause}")]
+pub struct NotStarted {
+    program: OsString,
+    cause: io::Error,
+}
 
 impl NotStarted {
-    /// What a shell would exit with.
+    /// Returns the status that a shell would exit with: 127 if the program was not found, and otherwise 126.
     pub fn exit_status(&self) -> u8 {
-        if self.1.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }
 }
-
-impl fmt::Display for NotStarted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot run {:?}: {}", self.0, self.1)
-    }
-}
-
-impl std::error::Error for NotStarted {}
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Runs before Rust's start-up code, which overwrites the caller's choice for this signal.
+/// Records whether the caller ignores `SIGPIPE`. The loader runs it before Rust's start-up code, which ignores
+/// that signal in every program.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
+static RECORD_SIGPIPE: extern "C" fn() = {
+    extern "C" fn record() {
         // SAFETY: ignoring a signal is always sound, and Rust is about to do the same.
         let before = unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
         SIGPIPE_WAS_IGNORED.store(before == libc::SIG_IGN, Ordering::Relaxed);
     }
-    note
+    record
 };
 
-/// Returns only if the command cannot be started.
-pub fn become_command(mut command: Command) -> anyhow::Error {
+/// Executes `command` in place of this process. It returns only if the command cannot be started.
+pub fn replace_this_process(mut command: Command) -> anyhow::Error {
     if SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed) {
         // SAFETY: the closure only makes one system call.
         unsafe {
@@ -49,6 +51,24 @@ pub fn become_command(mut command: Command) -> anyhow::Error {
             })
         };
     }
-    let error = command.exec();
-    NotStarted(command.get_program().to_owned(), error).into()
+    let cause = command.exec();
+    NotStarted { program: command.get_program().to_owned(), cause }.into()
+}
+
+/// Gives `command` this process's value of a colon-separated `variable`, with `path` at the front.
+pub fn prepend_path(command: &mut Command, variable: &str, path: &Path) {
+    let inherited = env::var_os(variable).unwrap_or_default();
+    command.env(variable, join_lists(path.as_os_str(), &inherited));
+}
+
+/// Gives `command` this process's value of a colon-separated `variable`, with `path` at the end.
+pub fn append_path(command: &mut Command, variable: &str, path: &Path) {
+    let inherited = env::var_os(variable).unwrap_or_default();
+    command.env(variable, join_lists(&inherited, path.as_os_str()));
+}
+
+/// Joins two colon-separated lists. It adds no empty entry, which the loader would take for the current folder.
+fn join_lists(first: &OsStr, second: &OsStr) -> OsString {
+    let lists: Vec<&OsStr> = [first, second].into_iter().filter(|list| !list.is_empty()).collect();
+    lists.join(OsStr::new(":"))
 }

@@ -1,11 +1,15 @@
-//! The machine that the command runs on.
+//! Everything that the subcommands read from or do to the machine that they run on: files, processes, cards, the
+//! user's runs, and the simulated machine that can stand in for the cards.
+//!
+//! Nothing here parses flags or knows which subcommand is calling.
 
 pub mod cards;
 pub mod embedded;
 pub mod exec;
 pub mod files;
 pub mod home;
-pub mod preloadable;
+pub mod preload;
 pub mod process;
-pub mod process_env;
 pub mod runs;
+pub mod simulation;
+pub mod tenants;

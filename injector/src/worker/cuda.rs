@@ -1,4 +1,7 @@
-//! The CUDA driver, reached by a chosen route.
+//! Loads the CUDA driver, and declares the functions of it that a worker calls.
+//!
+//! A program can find a driver function by three routes, and the shim must intercept each of them. The caller
+//! therefore chooses the [`Route`], which is why this module does not use a crate of bindings.
 
 use std::cell::OnceCell;
 use std::ffi::{CString, c_char};
@@ -9,15 +12,18 @@ use serde::{Deserialize, Serialize};
 pub const OUT_OF_MEMORY: u32 = 2;
 pub const NOT_SUPPORTED: u32 = 801;
 
-/// How a program finds the driver's functions.
+/// Says how a program finds the driver's functions.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Route {
-    /// In the global scope, where the loader binds a linked program's references.
+    /// Functions are looked up in the global scope, as the loader does for a program that is linked to the driver.
     Linking,
+    /// Functions are looked up in the driver's library with `dlsym`.
     Dlsym,
+    /// Functions are looked up with `cuGetProcAddress`, as the CUDA runtime does.
     GetProcAddress,
 }
 
+/// Reports a driver function that returned an error.
 #[derive(Debug, thiserror::Error)]
 #[error("{function} failed: {}", describe(*.status))]
 pub struct Failure {
@@ -33,37 +39,58 @@ fn describe(status: u32) -> String {
     }
 }
 
-/// A context, a module, a function, a stream, an event or a graph.
+/// Stands for any of the driver's opaque pointers: a context, a module, a function, a stream, an event or a graph.
 pub type Handle = usize;
 
-/// `CUDA_MEM_ALLOC_NODE_PARAMS`, whose start also serves as `CUmemPoolProps` and `CUmemAllocationProp`.
+/// Has the layout of `CUDA_MEM_ALLOC_NODE_PARAMS`. Its first fields are also valid as a `CUmemPoolProps` and as a
+/// `CUmemAllocationProp`.
 #[repr(C)]
 pub struct Properties {
-    kind_handles_place_and_id: [u32; 4],
-    rest: [u64; 11],
+    allocation_type: u32,
+    handle_types: u32,
+    location_type: u32,
+    location_id: u32,
+    unused: [u64; 11],
     bytes: u64,
     pub address: u64,
 }
 
 impl Properties {
+    /// Describes `bytes` of memory on the first visible card.
     pub fn on_first_card(bytes: u64) -> Self {
-        Self { kind_handles_place_and_id: [1, 0, 1, 0], rest: [0; 11], bytes, address: 0 }
+        const PINNED: u32 = 1;
+        const DEVICE: u32 = 1;
+        Self {
+            allocation_type: PINNED,
+            handle_types: 0,
+            location_type: DEVICE,
+            location_id: 0,
+            unused: [0; 11],
+            bytes,
+            address: 0,
+        }
     }
 }
 
-/// `CUDA_ARRAY3D_DESCRIPTOR`.
+/// Has the layout of `CUDA_ARRAY3D_DESCRIPTOR`.
 #[repr(C)]
 pub struct Shape {
     extent: [u64; 3],
-    format_channels_and_flags: [u32; 3],
+    format: u32,
+    channels: u32,
+    flags: u32,
 }
 
 impl Shape {
+    /// Describes a two-dimensional array of 32-bit floats.
     pub fn of_floats(width: u64, height: u64) -> Self {
-        Self { extent: [width, height, 0], format_channels_and_flags: [0x20, 1, 0] }
+        const FLOAT: u32 = 0x20;
+        Self { extent: [width, height, 0], format: FLOAT, channels: 1, flags: 0 }
     }
 }
 
+/// Gives [`Cuda`] a method for each driver function, which finds the function at its first call. The number after `@`
+/// is the CUDA version to ask `cuGetProcAddress` for.
 macro_rules! functions {
     ($($name:ident @ $version:literal ($($argument:ident: $kind:ty),*);)*) => {
         #[allow(non_snake_case)]
@@ -148,25 +175,27 @@ functions! {
     cuDriverGetVersion @ 2020 (version: &mut i32);
 }
 
+/// Holds the loaded driver, and the addresses of the functions that have been called.
 pub struct Cuda {
     library: Library,
     route: Route,
     addresses: Addresses,
 }
 
-/// Runs a call that answers through a pointer.
-pub fn answer<T: Default>(call: impl FnOnce(&mut T) -> Result<(), Failure>) -> Result<T, Failure> {
+/// Calls a driver function that writes its result through a pointer, and returns that result.
+pub fn out_value<T: Default>(call: impl FnOnce(&mut T) -> Result<(), Failure>) -> Result<T, Failure> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
 }
 
-/// The address of an export, or zero.
-pub fn address_in(library: &Library, name: &str) -> usize {
+/// Returns the address of a library's export, or zero if there is no such export.
+fn address_in(library: &Library, name: &str) -> usize {
     // SAFETY: only the address is taken.
     unsafe { library.get::<usize>(name) }.map_or(0, |symbol| symbol.into_raw() as usize)
 }
 
 impl Cuda {
+    /// Loads the driver that the loader finds. All its functions will be looked up by `route`.
     pub fn load(route: Route) -> Result<Self, libloading::Error> {
         let scope = if route == Route::Linking { RTLD_GLOBAL } else { RTLD_LOCAL };
         // SAFETY: the driver is made to be loaded like this.
@@ -174,16 +203,16 @@ impl Cuda {
         Ok(Self { library, route, addresses: Addresses::default() })
     }
 
-    /// What `cuGetProcAddress` answers, or zero.
-    pub fn resolve(&self, base_name: &str, version: i32, flags: u64) -> usize {
+    /// Returns the address that `cuGetProcAddress` gives for a name, or zero if it gives none.
+    pub fn get_proc_address(&self, base_name: &str, version: i32, flags: u64) -> usize {
         type Resolver = unsafe extern "C" fn(*const c_char, &mut usize, i32, u64, usize) -> u32;
         let resolvers =
             ["cuGetProcAddress_v2", "cuGetProcAddress"].map(|name| address_in(&self.library, name));
         let mut address = 0;
         if let (Some(resolver), Ok(name)) =
-            (resolvers.into_iter().find(|&at| at != 0), CString::new(base_name))
+            (resolvers.into_iter().find(|&address| address != 0), CString::new(base_name))
         {
-            // SAFETY: that is the signature of the newer one. The older one ignores the last argument.
+            // SAFETY: this is the signature of version 2. Version 1 ignores the last argument.
             unsafe {
                 std::mem::transmute::<usize, Resolver>(resolver)(
                     name.as_ptr(),
@@ -197,7 +226,7 @@ impl Cuda {
         address
     }
 
-    /// The address of the driver's export, or zero.
+    /// Returns the address of one of the driver's exports, or zero if there is no such export.
     pub fn export(&self, name: &str) -> usize {
         address_in(&self.library, name)
     }
@@ -206,12 +235,13 @@ impl Cuda {
         match self.route {
             Route::Linking => address_in(&Library::this(), name),
             Route::Dlsym => self.export(name),
-            Route::GetProcAddress => self.resolve(base_name(name), version, 0),
+            Route::GetProcAddress => self.get_proc_address(base_name(name), version, 0),
         }
     }
 }
 
-/// An export's name without the suffixes of its variant.
+/// Returns an export's name without suffixes such as `_v2` and `_ptsz`, which is the form that `cuGetProcAddress`
+/// takes.
 pub fn base_name(export: &str) -> &str {
     export.split('_').next().unwrap_or(export)
 }

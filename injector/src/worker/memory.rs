@@ -1,154 +1,166 @@
-//! Taking memory of each kind.
+//! Allocates card memory in each of the ways that CUDA offers, so that `check` can test the cap against all of them.
 
 use std::ffi::CString;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::cuda::{Cuda, Failure, NOT_SUPPORTED, OUT_OF_MEMORY, Properties, Shape, answer};
-use super::{Session, fastest};
+use super::cuda::{Cuda, Failure, NOT_SUPPORTED, OUT_OF_MEMORY, Properties, Shape, out_value};
+use super::session::Session;
 
-/// Not a multiple of any pitch, so that rows are padded.
+/// This is not a multiple of any pitch, so the driver has to pad each row.
 const ROW_BYTES: u64 = 4000;
 const PADDED_ROW_BYTES: u64 = 4096;
-const ATTACH_GLOBAL: u32 = 1;
-const STACK_LIMIT: u32 = 0;
-const MULTIPROCESSORS: u32 = 16;
-const THREADS_ON_EACH: u32 = 39;
 
-/// Gives one piece back.
-pub type Release = Box<dyn FnOnce(&Cuda) -> Result<(), Failure>>;
+const CU_MEM_ATTACH_GLOBAL: u32 = 1;
+const CU_LIMIT_STACK_SIZE: u32 = 0;
+const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: u32 = 16;
+const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: u32 = 39;
 
+/// Frees one allocation.
+type Free = Box<dyn FnOnce(&Cuda) -> Result<(), Failure>>;
+
+/// Names a way in which a program can take memory on a card.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
+pub enum MemoryKind {
     Linear,
     Pitched,
     Managed,
     StreamOrdered,
-    /// Each piece from a pool of its own.
+    /// Each piece comes from a new memory pool.
     Pool,
-    /// Mapped, with its handle released.
+    /// Each piece is mapped into virtual memory, and its handle is then released.
     Virtual,
     Array,
     Mipmap,
-    /// An allocation node of a graph that has been launched.
+    /// Each piece is the allocation node of a graph that has been launched.
     Graph,
-    /// A larger stack for every thread.
+    /// Each piece enlarges the stack of every thread on the card.
     Stack,
-    /// A module with a global array.
+    /// Each piece is a module with a global array.
     Module,
-    /// A further context, whose size the caller must know.
+    /// Each piece is another context. The driver decides its size, so the caller must pass that size as the piece.
     Context,
 }
 
+/// Holds the outcome of filling a card.
 #[derive(Serialize, Deserialize)]
 pub struct Filled {
+    /// The bytes that were asked for and granted.
     pub taken: u64,
     pub ending: Ending,
 }
 
+/// Says why a fill stopped.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Ending {
+    /// The worker got all that it asked for.
     Satisfied,
+    /// An allocation failed for lack of memory.
     Refused,
+    /// The driver does not have this kind of memory.
     Unsupported,
 }
 
-impl Session {
-    pub(super) fn fill(&mut self, kind: Kind, piece: u64, most: u64) -> Result<Filled> {
+/// Holds the memory that a worker has allocated, as the functions that free it.
+#[derive(Default)]
+pub struct Allocations(Vec<Free>);
+
+impl Allocations {
+    /// Allocates `piece` bytes at a time, until the driver refuses or `most` bytes have been taken.
+    pub fn fill(&mut self, session: &Session, kind: MemoryKind, piece: u64, most: u64) -> Result<Filled> {
         let mut taken = 0;
-        while taken < most {
-            match self.take(kind, piece) {
-                Err(Failure { status: OUT_OF_MEMORY, .. }) => {
-                    return Ok(Filled { taken, ending: Ending::Refused });
-                }
-                Err(Failure { status: NOT_SUPPORTED, .. }) => {
-                    return Ok(Filled { taken, ending: Ending::Unsupported });
-                }
-                release => self.held.push(release?),
+        let ending = loop {
+            if taken >= most {
+                break Ending::Satisfied;
+            }
+            match allocate(session, kind, piece) {
+                Ok(free) => self.0.push(free),
+                Err(Failure { status: OUT_OF_MEMORY, .. }) => break Ending::Refused,
+                Err(Failure { status: NOT_SUPPORTED, .. }) => break Ending::Unsupported,
+                Err(failure) => return Err(failure.into()),
             }
             taken += piece;
-        }
-        Ok(Filled { taken, ending: Ending::Satisfied })
+        };
+        Ok(Filled { taken, ending })
     }
 
-    pub(super) fn release(&mut self) -> Result<()> {
-        self.held.drain(..).rev().try_for_each(|release| release(&self.cuda))?;
-        self.cuda.cuCtxSynchronize()?;
-        // A driver with no graph memory has none to trim.
-        let _ = self.cuda.cuDeviceGraphMemTrim(0);
+    /// Frees everything, newest first, and waits until the driver has the memory back.
+    pub fn release(&mut self, cuda: &Cuda) -> Result<()> {
+        self.0.drain(..).rev().try_for_each(|free| free(cuda))?;
+        cuda.cuCtxSynchronize()?;
+        // This fails on a driver that has no graph memory, which then has none to give back either.
+        let _ = cuda.cuDeviceGraphMemTrim(0);
         Ok(())
-    }
-
-    pub(super) fn time_allocation(&self) -> Result<f64> {
-        let cuda = &self.cuda;
-        fastest(
-            20,
-            || Ok(cuda.cuMemFree_v2(answer(|address| cuda.cuMemAlloc_v2(address, 2 << 20))?)?),
-            || Ok(()),
-        )
-    }
-
-    fn take(&self, kind: Kind, bytes: u64) -> Result<Release, Failure> {
-        let cuda = &self.cuda;
-        let rows = bytes / PADDED_ROW_BYTES;
-        let free = |address| -> Release { Box::new(move |cuda| cuda.cuMemFree_v2(address)) };
-        let free_in_order = |address| -> Release { Box::new(move |cuda| cuda.cuMemFreeAsync(address, 0)) };
-        Ok(match kind {
-            Kind::Linear => free(answer(|address| cuda.cuMemAlloc_v2(address, bytes))?),
-            Kind::Pitched => {
-                free(answer(|address| cuda.cuMemAllocPitch_v2(address, &mut 0, ROW_BYTES, rows, 4))?)
-            }
-            Kind::Managed => free(answer(|address| cuda.cuMemAllocManaged(address, bytes, ATTACH_GLOBAL))?),
-            Kind::StreamOrdered => free_in_order(answer(|address| cuda.cuMemAllocAsync(address, bytes, 0))?),
-            Kind::Pool => {
-                let pool = answer(|pool| cuda.cuMemPoolCreate(pool, &Properties::on_first_card(0)))?;
-                let address = answer(|address| cuda.cuMemAllocFromPoolAsync(address, bytes, pool, 0));
-                let address = address.or_else(|failure| cuda.cuMemPoolDestroy(pool).and(Err(failure)))?;
-                Box::new(move |cuda| {
-                    cuda.cuMemFreeAsync(address, 0).and_then(|()| cuda.cuMemPoolDestroy(pool))
-                })
-            }
-            Kind::Virtual => take_virtual(cuda, bytes)?,
-            Kind::Array => {
-                let array =
-                    answer(|array| cuda.cuArray3DCreate_v2(array, &Shape::of_floats(ROW_BYTES / 4, rows)))?;
-                Box::new(move |cuda| cuda.cuArrayDestroy(array))
-            }
-            Kind::Mipmap => {
-                let shape = Shape::of_floats(ROW_BYTES / 4, rows / 10 * 7);
-                let array = answer(|array| cuda.cuMipmappedArrayCreate(array, &shape, 4))?;
-                Box::new(move |cuda| cuda.cuMipmappedArrayDestroy(array))
-            }
-            Kind::Graph => free_in_order(take_by_graph(cuda, bytes)?),
-            Kind::Stack => {
-                let count = |attribute| answer(|value| cuda.cuDeviceGetAttribute(value, attribute, 0));
-                let threads = (count(MULTIPROCESSORS)? * count(THREADS_ON_EACH)?).max(1) as u64;
-                let before = answer(|value| cuda.cuCtxGetLimit(value, STACK_LIMIT))?;
-                cuda.cuCtxSetLimit(STACK_LIMIT, before + bytes / threads)?;
-                Box::new(move |cuda| cuda.cuCtxSetLimit(STACK_LIMIT, before))
-            }
-            Kind::Module => {
-                let ptx = format!(
-                    ".version 6.0\n.target sm_50\n.address_size 64\n.visible .global .b8 table[{bytes}];\n"
-                );
-                let image = CString::new(ptx).unwrap_or_default();
-                let module = answer(|module| cuda.cuModuleLoadData(module, image.as_ptr()))?;
-                Box::new(move |cuda| cuda.cuModuleUnload(module))
-            }
-            Kind::Context => {
-                let context = answer(|context| cuda.cuCtxCreate_v2(context, 0, 0));
-                cuda.cuCtxSetCurrent(self.context)?;
-                let context = context?;
-                Box::new(move |cuda| cuda.cuCtxDestroy_v2(context))
-            }
-        })
     }
 }
 
-fn take_virtual(cuda: &Cuda, bytes: u64) -> Result<Release, Failure> {
-    let block = answer(|block| cuda.cuMemCreate(block, bytes, &Properties::on_first_card(0), 0))?;
-    let address = answer(|address| cuda.cuMemAddressReserve(address, bytes, 0, 0, 0))?;
+/// Allocates about `bytes` of one kind of memory, and returns the function that frees it.
+fn allocate(session: &Session, kind: MemoryKind, bytes: u64) -> Result<Free, Failure> {
+    let cuda = &session.cuda;
+    let rows = bytes / PADDED_ROW_BYTES;
+    let free = |address| -> Free { Box::new(move |cuda| cuda.cuMemFree_v2(address)) };
+    let free_in_order = |address| -> Free { Box::new(move |cuda| cuda.cuMemFreeAsync(address, 0)) };
+    Ok(match kind {
+        MemoryKind::Linear => free(out_value(|address| cuda.cuMemAlloc_v2(address, bytes))?),
+        MemoryKind::Pitched => {
+            free(out_value(|address| cuda.cuMemAllocPitch_v2(address, &mut 0, ROW_BYTES, rows, 4))?)
+        }
+        MemoryKind::Managed => {
+            free(out_value(|address| cuda.cuMemAllocManaged(address, bytes, CU_MEM_ATTACH_GLOBAL))?)
+        }
+        MemoryKind::StreamOrdered => {
+            free_in_order(out_value(|address| cuda.cuMemAllocAsync(address, bytes, 0))?)
+        }
+        MemoryKind::Pool => {
+            let pool = out_value(|pool| cuda.cuMemPoolCreate(pool, &Properties::on_first_card(0)))?;
+            let address = out_value(|address| cuda.cuMemAllocFromPoolAsync(address, bytes, pool, 0));
+            let address = address.or_else(|failure| cuda.cuMemPoolDestroy(pool).and(Err(failure)))?;
+            Box::new(move |cuda| cuda.cuMemFreeAsync(address, 0).and_then(|()| cuda.cuMemPoolDestroy(pool)))
+        }
+        MemoryKind::Virtual => allocate_virtual(cuda, bytes)?,
+        MemoryKind::Array => {
+            let array =
+                out_value(|array| cuda.cuArray3DCreate_v2(array, &Shape::of_floats(ROW_BYTES / 4, rows)))?;
+            Box::new(move |cuda| cuda.cuArrayDestroy(array))
+        }
+        MemoryKind::Mipmap => {
+            // The smaller levels add about a third, so the first level gets 70% of the rows.
+            let shape = Shape::of_floats(ROW_BYTES / 4, rows / 10 * 7);
+            let array = out_value(|array| cuda.cuMipmappedArrayCreate(array, &shape, 4))?;
+            Box::new(move |cuda| cuda.cuMipmappedArrayDestroy(array))
+        }
+        MemoryKind::Graph => free_in_order(allocate_by_graph(cuda, bytes)?),
+        MemoryKind::Stack => {
+            let count = |attribute| out_value(|value| cuda.cuDeviceGetAttribute(value, attribute, 0));
+            let threads = (count(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+                * count(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?)
+            .max(1) as u64;
+            let before = out_value(|value| cuda.cuCtxGetLimit(value, CU_LIMIT_STACK_SIZE))?;
+            cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before + bytes / threads)?;
+            Box::new(move |cuda| cuda.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, before))
+        }
+        MemoryKind::Module => {
+            let ptx = format!(
+                ".version 6.0\n.target sm_50\n.address_size 64\n.visible .global .b8 table[{bytes}];\n"
+            );
+            let image = CString::new(ptx).unwrap_or_default();
+            let module = out_value(|module| cuda.cuModuleLoadData(module, image.as_ptr()))?;
+            Box::new(move |cuda| cuda.cuModuleUnload(module))
+        }
+        MemoryKind::Context => {
+            let context = out_value(|context| cuda.cuCtxCreate_v2(context, 0, 0));
+            // Creating a context makes it current, so switch back to the worker's own.
+            cuda.cuCtxSetCurrent(session.context)?;
+            let context = context?;
+            Box::new(move |cuda| cuda.cuCtxDestroy_v2(context))
+        }
+    })
+}
+
+fn allocate_virtual(cuda: &Cuda, bytes: u64) -> Result<Free, Failure> {
+    let block = out_value(|block| cuda.cuMemCreate(block, bytes, &Properties::on_first_card(0), 0))?;
+    let address = out_value(|address| cuda.cuMemAddressReserve(address, bytes, 0, 0, 0))?;
     cuda.cuMemMap(address, bytes, 0, block, 0)?;
     cuda.cuMemRelease(block)?;
     Ok(Box::new(move |cuda| {
@@ -156,11 +168,12 @@ fn take_virtual(cuda: &Cuda, bytes: u64) -> Result<Release, Failure> {
     }))
 }
 
-/// The allocation outlives its graph.
-fn take_by_graph(cuda: &Cuda, bytes: u64) -> Result<u64, Failure> {
-    let (graph, mut node) = (answer(|graph| cuda.cuGraphCreate(graph, 0))?, Properties::on_first_card(bytes));
+/// Launches a graph that allocates and does not free, and returns the address. The memory outlives the graph.
+fn allocate_by_graph(cuda: &Cuda, bytes: u64) -> Result<u64, Failure> {
+    let (graph, mut node) =
+        (out_value(|graph| cuda.cuGraphCreate(graph, 0))?, Properties::on_first_card(bytes));
     cuda.cuGraphAddMemAllocNode(&mut 0, graph, 0, 0, &mut node)?;
-    let executable = answer(|executable| cuda.cuGraphInstantiateWithFlags(executable, graph, 0))?;
+    let executable = out_value(|executable| cuda.cuGraphInstantiateWithFlags(executable, graph, 0))?;
     let launched = cuda.cuGraphLaunch(executable, 0).and_then(|()| cuda.cuCtxSynchronize());
     cuda.cuGraphExecDestroy(executable)?;
     cuda.cuGraphDestroy(graph)?;

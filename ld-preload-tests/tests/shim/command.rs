@@ -1,16 +1,19 @@
-//! The `aliquot` command.
+//! Tests `aliquot run` and `aliquot demo`, the arguments that `aliquot docker` passes on, and how the command handles
+//! bad input.
 
+use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use ld_preload_tests::*;
 
+/// Runs a probe as the last word of `command`, and returns the size of the card that it sees.
 fn card_size_mib(command: &mut Command) -> u64 {
     Probe::start(command.arg(probe_program(Route::DLSYM))).with_context().ok("total 0")[0] / MIB
 }
 
 #[test]
-fn the_demo_shows_shares_held_on_a_card_that_it_calls_simulated() {
+fn the_demo_shows_that_shares_hold_and_says_that_its_card_is_simulated() {
     let _turn = wall_clock_turn();
     let rig = Rig::new("");
     let screen = stdout_of(&mut rig.aliquot("demo"));
@@ -29,7 +32,7 @@ fn the_demo_shows_shares_held_on_a_card_that_it_calls_simulated() {
 }
 
 #[test]
-fn run_becomes_its_command() {
+fn the_program_keeps_the_pid_arguments_and_variables_and_decides_the_exit_status() {
     let rig = Rig::new("");
     let shell = |script| {
         let mut command = rig.aliquot("run --memory 1Gi -- sh -c");
@@ -61,7 +64,7 @@ fn run_keeps_the_callers_signal_dispositions() {
 }
 
 #[test]
-fn grandchildren_are_held_too() {
+fn the_share_applies_to_grandchildren() {
     let rig = Rig::new("");
     assert_eq!(card_size_mib(rig.aliquot("run --memory 2Gi -- sh -c").arg("cd / && env \"$0\"; true")), 2048);
 }
@@ -102,7 +105,7 @@ fn separate_runs_share_the_simulated_card() {
 }
 
 #[test]
-fn a_run_clears_away_only_ledgers_that_nobody_has_open() {
+fn a_new_run_removes_only_the_ledgers_that_nobody_has_open() {
     let rig = Rig::new("");
     let (living, finished) = (rig.tenant("--memory 1Gi"), rig.tenant("--memory 1Gi"));
     let _probe = living.cuda();
@@ -111,7 +114,7 @@ fn a_run_clears_away_only_ledgers_that_nobody_has_open() {
     rig.tenant("--memory 1Gi");
 
     assert_eq!(
-        [&living, &finished].map(|it| std::path::Path::new(it.variable("ALIQUOT_LEDGER")).exists()),
+        [&living, &finished].map(|tenant| std::path::Path::new(tenant.variable("ALIQUOT_LEDGER")).exists()),
         [true, false]
     );
     assert_eq!(finished.cuda().ok("total 0")[0], 1024 * MIB);
@@ -139,7 +142,7 @@ fn bad_input_is_named_and_nothing_runs() {
 }
 
 #[test]
-fn a_flag_that_strays_behind_the_command_gets_a_warning() {
+fn a_share_flag_after_the_programs_name_gets_a_warning() {
     let rig = Rig::new("");
     let stderr = |words| String::from_utf8(rig.aliquot(words).output().unwrap().stderr).unwrap();
     assert!(stderr("run --cores 30 true --memory=2Gi").contains("--memory comes after \"true\""));
@@ -151,4 +154,48 @@ fn a_home_that_others_can_write_to_is_refused() {
     let rig = Rig::new("");
     let (_, message) = failure_of(rig.aliquot("run --cores 30 -- true").env("ALIQUOT_HOME", "/tmp"));
     assert!(message.contains("ALIQUOT_HOME is not usable"), "{message}");
+}
+
+#[test]
+fn a_folder_after_simulate_is_used_or_else_the_error_asks_for_an_equals_sign() {
+    let (default, named) = (Rig::new(""), Rig::new("--models Named"));
+    let dir = named.machine_dir();
+    let aliquot = |words: &str| default.aliquot(&words.replace("DIR", dir.to_str().unwrap()));
+    for words in ["top --simulate DIR --json", "check --simulate DIR --only view"] {
+        assert!(stdout_of(&mut aliquot(words)).contains("Simulated Named"), "{words}");
+    }
+    // These two take a command after their flags, so a folder there cannot be told from a program.
+    for words in ["run --simulate DIR -- true", "docker --simulate DIR -- run image"] {
+        assert_refused(aliquot(words).env("PATH", ""), "with an equals sign");
+    }
+}
+
+#[test]
+fn docker_mounts_the_trace_file_and_names_it_in_the_container() {
+    let rig = Rig::new("");
+    // In Docker's place, `echo` prints the arguments that Docker would get.
+    std::os::unix::fs::symlink("/bin/echo", rig.scratch().join("docker")).unwrap();
+    let run_with_trace = |trace: &str| {
+        let mut command = rig.aliquot("docker --cores 30 -- run image");
+        command.current_dir(rig.scratch()).env("PATH", rig.scratch()).env("ALIQUOT_TRACE", trace);
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap())
+    };
+
+    let trace = rig.scratch().join("job.trace");
+    let [arguments, _] = run_with_trace("job.trace");
+    let mount = format!("--mount type=bind,\"source={}\",target=/dev/aliquot-trace ", trace.display());
+    assert!(arguments.contains(&mount) && trace.is_file(), "{arguments}");
+    assert!(arguments.contains("--env ALIQUOT_TRACE=/dev/aliquot-trace "), "{arguments}");
+
+    fs::write(&trace, "earlier events").unwrap();
+    assert_eq!(run_with_trace("job.trace")[0], arguments);
+    assert_eq!(fs::read_to_string(&trace).unwrap(), "earlier events");
+
+    for (trace, warns) in [("", false), ("missing/job.trace", true)] {
+        let [arguments, warnings] = run_with_trace(trace);
+        assert!(!arguments.contains("aliquot-trace"), "{arguments}");
+        assert_eq!(warnings.contains("cannot write the trace"), warns, "{warnings}");
+    }
 }

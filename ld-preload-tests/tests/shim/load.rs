@@ -1,4 +1,5 @@
-//! `aliquot load`, judged by the simulated card's own books.
+//! Tests that `aliquot load` puts the recorded work on a card, by comparing its figures with the simulated card's
+//! own.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 const HEADER: &str = "call,host_us,kernel,blocks,threads,card_us\n";
 
+/// Writes a trace with these rows, and returns a command that replays it.
 fn load_file(rig: &Rig, rows: &str, flags: &str) -> Command {
     fs::write(rig.scratch().join("trace.csv"), format!("{HEADER}{rows}")).unwrap();
     let mut command = rig.aliquot(&format!("load trace.csv {flags}"));
@@ -16,7 +18,7 @@ fn load_file(rig: &Rig, rows: &str, flags: &str) -> Command {
     command
 }
 
-/// Runs a load, and gives the figures of its total by name.
+/// Runs a load, and returns a function that looks up a figure of its total by name.
 fn total(command: &mut Command) -> impl Fn(&str) -> f64 + use<> {
     let output = stdout_of(command.arg("--json"));
     let last: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
@@ -37,7 +39,7 @@ fn each_model_keeps_the_card_as_busy_as_its_trace_says() {
         let rig = Rig::new("");
         let figure = total(&mut rig.aliquot(&format!("load {name} --seconds 1")));
         let busy = 100.0 * rig.card(0).busy_ns as f64 / 1e9 / figure("seconds");
-        // The calibration adds about a point, and a slow host can only take some away.
+        // The calibration adds about one percentage point. A slow host can only lower the figure.
         assert!((0.7 * recorded..recorded + 4.0).contains(&busy), "{name}: {busy}");
         assert!((0.0..6.0).contains(&(busy - figure("card_percent"))), "{name}: {busy}");
     }
@@ -71,7 +73,7 @@ fn a_server_runs_a_step_for_each_request_and_an_overloaded_one_shows_its_queue()
 }
 
 #[test]
-fn under_a_share_it_does_that_much_work() {
+fn a_load_under_a_share_does_that_share_of_the_work() {
     let _turn = wall_clock_turn();
     let rig = Rig::new("");
     let mut command = rig.aliquot("run --cores 30 --");
@@ -81,7 +83,7 @@ fn under_a_share_it_does_that_much_work() {
 }
 
 #[test]
-fn it_finds_the_simulator_itself_and_reports_until_its_reader_leaves() {
+fn with_simulate_a_load_finds_the_driver_and_reports_until_its_output_is_closed() {
     let rig = Rig::new("");
     let mut command = rig.aliquot("load --simulate matmul");
     let mut load = command.env_remove("LD_LIBRARY_PATH").stdout(Stdio::piped()).spawn().unwrap();
@@ -92,10 +94,25 @@ fn it_finds_the_simulator_itself_and_reports_until_its_reader_leaves() {
 }
 
 #[test]
-fn what_cannot_be_replayed_is_refused_with_its_cause() {
+fn simulate_takes_its_folder_with_or_without_an_equals_sign() {
+    let default = Rig::new("");
+    for words in ["--simulate=DIR matmul", "--simulate DIR matmul", "matmul --simulate DIR"] {
+        let named = Rig::new("");
+        let words = words.replace("DIR", named.machine_dir().to_str().unwrap());
+        stdout_of(&mut default.aliquot(&format!("load {words} --seconds 0.05")));
+        assert!(named.card(0).busy_ns > 0 && default.card(0).busy_ns == 0, "{words}");
+    }
+    let without_trace = format!("load --simulate {}", default.machine_dir().display());
+    assert_refused(&mut default.aliquot(&without_trace), "name the trace to replay");
+}
+
+#[test]
+fn a_bad_trace_or_flag_is_refused_with_the_cause() {
     let rig = Rig::new("");
     for (words, cause) in [
         ("load resnet", "\"resnet\" is neither a file nor one of gpt_train, "),
+        ("load", "<NAME|FILE>"),
+        ("load --simulate", "name the trace to replay"),
         ("load /", "cannot read /"),
         ("load /dev/zero", "larger than 64 MiB"),
         ("load matmul --rate 0", "requests in a second"),

@@ -1,4 +1,5 @@
-//! The simulated driver on its own: the habits that make it a fair test of the shim.
+//! Tests the simulated driver without the shim. Each test covers a behaviour of real cards that the shim has to cope
+//! with, so that the shim's own tests are fair. The last one covers `aliquot simulator create`.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -42,7 +43,7 @@ fn an_event_interval_includes_a_neighbours_slices() {
     }
     let [microseconds, ..] = probe.ok("timed 100000 1");
     assert!(microseconds >= 190_000, "{microseconds}");
-    // The kernel, its gap and the two events, with none of the switches.
+    // The process's own time is the kernel, its gap and the two events. It includes no context switches.
     assert_eq!(rig.process(&probe).busy_ns, 100_000_000 + 1500 + 2 * 2100);
 }
 
@@ -72,10 +73,23 @@ fn nvml_reports_host_or_translated_pids() {
 }
 
 #[test]
-fn capture_runs_nothing_and_is_ruined_by_an_allocation() {
+fn a_capture_runs_nothing_and_an_allocation_invalidates_it() {
     let rig = Rig::new("");
     let mut probe = rig.tenant("").cuda();
     probe.ok("capture 1000 5");
     assert_eq!(probe.status("capture 1000 5 1"), 901);
     assert_eq!(rig.process(&probe).busy_ns, 0);
+}
+
+#[test]
+fn a_refused_machine_leaves_no_folder_behind() {
+    let rig = Rig::new("");
+    let parent = rig.scratch().join("parent");
+    std::fs::create_dir(&parent).unwrap();
+    for flags in ["--cards 1Mi", "--cdi-spec /"] {
+        for dir in ["new/machine", "."] {
+            failure_of(rig.aliquot(&format!("simulator create {dir} {flags}")).current_dir(&parent));
+            assert_eq!(std::fs::read_dir(&parent).unwrap().count(), 0, "{dir} {flags}");
+        }
+    }
 }

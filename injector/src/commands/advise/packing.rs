@@ -1,79 +1,100 @@
-//! How many cards the running pods need, if each stays on the model that it has.
+//! Estimates how many cards the running pods would need if they were packed tightly. Each pod stays on the model of
+//! card that it has now.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::history::{Allotment, History, Subject};
+use super::history::{CardShare, ContainerId, History};
 
-/// A namespace and a name.
+/// Shares are floats, so a full card's may add up to slightly more than 100.
+const MAX_CORES: f64 = 100.001;
+
+/// Identifies a pod by its namespace and its name.
 type Pod<'a> = (&'a str, &'a str);
 
-/// What one pod has of one card, which moves as a whole.
+/// Holds an amount of one card's memory and time.
 #[derive(Default)]
 struct Load {
     bytes: u64,
     cores: f64,
 }
 
-/// The pods on a card, and what they have together.
+/// Holds the pods that have been put on one card, and their total load.
 #[derive(Default)]
 struct Bin<'a> {
     pods: Vec<Pod<'a>>,
     load: Load,
 }
 
-/// First fit, largest first.
-pub fn cards_needed(history: &History, share_of: impl Fn(&Subject) -> Allotment) -> usize {
+/// Returns the number of cards that the running containers need, if each has the share that `share_of` gives it.
+pub fn cards_needed(history: &History, share_of: impl Fn(&ContainerId) -> CardShare) -> usize {
+    // The containers of one pod on one card stay together, so their shares are added into one load.
     let mut by_model = BTreeMap::<_, BTreeMap<(Pod, &str), Load>>::new();
-    for seat in &history.seats {
-        let Some(card) = history.cards.get(&seat.card) else { continue };
+    for placement in &history.placements {
+        let Some(card) = history.cards.get(&placement.card) else { continue };
         let loads = by_model.entry((&card.model, card.usable.0)).or_default();
-        let load = loads.entry(((&seat.subject.namespace, &seat.pod), &seat.card)).or_default();
-        let share = share_of(&seat.subject);
+        let load = loads.entry(((&placement.id.namespace, &placement.pod), &placement.card)).or_default();
+        let share = share_of(&placement.id);
         load.bytes = load.bytes.saturating_add(share.memory.unwrap_or(card.usable).0).min(card.usable.0);
         load.cores += share.cores.unwrap_or(0.0);
     }
-    let pack = |((_, usable), loads): ((_, u64), BTreeMap<(Pod, &str), Load>)| {
-        let (mut loads, mut bins) = (Vec::from_iter(loads), Vec::<Bin>::new());
-        loads.sort_by_key(|(_, load)| {
-            Reverse(((load.bytes as f64 / usable as f64).max(load.cores / 100.0) * 1e6) as u64)
+    let mut cards = 0;
+    for ((_, usable_bytes), loads) in by_model {
+        cards += first_fit_decreasing(
+            loads.into_iter().map(|((pod, _), load)| (pod, load)).collect(),
+            usable_bytes,
+        );
+    }
+    cards
+}
+
+/// Puts each load, largest first, on the first card that has room for it. Returns the number of cards used.
+fn first_fit_decreasing(mut loads: Vec<(Pod, Load)>, usable_bytes: u64) -> usize {
+    let millionths_of_card =
+        |load: &Load| ((load.bytes as f64 / usable_bytes as f64).max(load.cores / 100.0) * 1e6) as u64;
+    loads.sort_by_key(|(_, load)| Reverse(millionths_of_card(load)));
+    let mut bins = Vec::<Bin>::new();
+    for (pod, load) in loads {
+        // A pod that has two cards now must get two different cards again.
+        let fits = |bin: &Bin| {
+            load.bytes <= usable_bytes - bin.load.bytes
+                && bin.load.cores + load.cores <= MAX_CORES
+                && !bin.pods.contains(&pod)
+        };
+        let index = bins.iter().position(fits).unwrap_or_else(|| {
+            bins.push(Bin::default());
+            bins.len() - 1
         });
-        for ((pod, _), load) in loads {
-            // A pod that has two cards needs two.
-            let fits = |bin: &Bin| {
-                load.bytes <= usable - bin.load.bytes
-                    && bin.load.cores + load.cores <= 100.001
-                    && !bin.pods.contains(&pod)
-            };
-            let index = bins.iter().position(fits).unwrap_or(bins.len());
-            bins.resize_with(bins.len().max(index + 1), Bin::default);
-            bins[index].pods.push(pod);
-            bins[index].load.bytes += load.bytes;
-            bins[index].load.cores += load.cores;
-        }
-        bins.len()
-    };
-    by_model.into_iter().map(pack).sum()
+        bins[index].pods.push(pod);
+        bins[index].load.bytes += load.bytes;
+        bins[index].load.cores += load.cores;
+    }
+    bins.len()
 }
 
 #[cfg(test)]
 mod tests {
     use aliquot_share::Bytes;
 
-    use super::super::history::{Card, Seat};
+    use super::super::history::{Card, Placement};
     use super::*;
 
-    /// Each seat is a pod and its card, whose first letter is its model.
-    fn needed(seats: &[(&str, &str)], gib: u64, cores: Option<f64>) -> usize {
+    /// Counts the cards for pods with equal shares. Each placement is a pod and a card, and the first letter of a
+    /// card's name is its model.
+    fn needed(placements: &[(&str, &str)], gib: u64, cores: Option<f64>) -> usize {
         let card = |name: &str| (name.to_owned(), Card { model: name[..1].into(), usable: Bytes(16 << 30) });
-        let seat = |&(pod, card): &(&str, &str)| Seat {
-            subject: Subject::default(),
+        let placement = |&(pod, card): &(&str, &str)| Placement {
+            id: ContainerId::default(),
             pod: pod.into(),
             card: card.into(),
         };
-        let cards = seats.iter().map(|(_, name)| card(name)).collect();
-        let history = History { records: BTreeMap::new(), seats: seats.iter().map(seat).collect(), cards };
-        cards_needed(&history, |_| Allotment { memory: Some(Bytes(gib << 30)), cores })
+        let cards = placements.iter().map(|(_, name)| card(name)).collect();
+        let history = History {
+            records: BTreeMap::new(),
+            placements: placements.iter().map(placement).collect(),
+            cards,
+        };
+        cards_needed(&history, |_| CardShare { memory: Some(Bytes(gib << 30)), cores })
     }
 
     #[test]

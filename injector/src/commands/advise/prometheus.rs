@@ -1,4 +1,5 @@
-//! Asking a Prometheus server.
+//! A small client for Prometheus's instant queries. It accepts the server's address in the forms that people type, or
+//! paste from a browser.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,20 +14,20 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::output;
 
-const CONNECTING: Duration = Duration::from_secs(10);
-/// Prometheus gives up on a query after two minutes.
-const ANSWERING: Duration = Duration::from_secs(150);
-const LARGEST_ANSWER: u64 = 256 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is longer than Prometheus's own timeout of two minutes, so that its error arrives first.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(150);
+const MAX_ANSWER_BYTES: u64 = 256 << 20;
 
+/// Holds the connection settings for one server.
 pub struct Prometheus {
     agent: ureq::Agent,
-    endpoint: String,
     authorization: Option<String>,
-    /// The address with no password in it.
-    pub shown: String,
+    /// The server's root URL. It has no password in it, so messages may show it.
+    pub address: String,
 }
 
-/// One series at one instant.
+/// Holds the labels and the value of one series at one instant.
 #[derive(Deserialize)]
 pub struct Sample {
     metric: BTreeMap<String, String>,
@@ -46,16 +47,18 @@ struct Data {
 }
 
 impl Sample {
+    /// Returns a label's value, made safe to print. A missing label is empty.
     pub fn label(&self, name: &str) -> String {
-        self.metric.get(name).map(|value| output::harmless(value)).unwrap_or_default()
+        self.metric.get(name).map(|value| output::printable(value)).unwrap_or_default()
     }
 
+    /// Returns the value, unless it is infinite or not a number.
     pub fn value(&self) -> Option<f64> {
         self.value.1.parse().ok().filter(|value: &f64| value.is_finite())
     }
 }
 
-/// The server's root, from an address as it is typed or pasted from a browser.
+/// Returns the server's root URL. It adds a missing scheme, and removes the page and the query of a pasted address.
 fn root(address: &str) -> String {
     let address = address.trim().split(['?', '#']).next().unwrap_or_default().trim_end_matches('/');
     let (scheme, rest) = address.split_once("://").unwrap_or(("http", address));
@@ -67,7 +70,9 @@ fn root(address: &str) -> String {
     )
 }
 
-/// A password may have any character in it, as it is or escaped. So may a pasted page's query.
+/// Splits an address into the part without `USER:PASSWORD@`, and those credentials. A password may contain any
+/// character, escaped or not, so the last `@` ends it. A pasted page's query may contain an `@` too, and is therefore
+/// removed first.
 fn split_credentials(address: &str) -> (String, Option<Vec<u8>>) {
     let address =
         ["/graph?", "/query?"].iter().fold(address, |rest, page| rest.split(page).next().unwrap_or(rest));
@@ -81,14 +86,16 @@ fn split_credentials(address: &str) -> (String, Option<Vec<u8>>) {
 }
 
 impl Prometheus {
-    pub fn at(address: &str, token: Option<String>) -> Result<Self> {
-        let (address, credentials) = split_credentials(address.trim());
-        let shown = root(&address);
+    /// Prepares to query a server. A bearer `token` takes the place of any user and password in the address.
+    pub fn new(typed_address: &str, token: Option<String>) -> Result<Self> {
+        let (address, credentials) = split_credentials(typed_address.trim());
+        let address = root(&address);
         let basic = credentials.map(|credentials| format!("Basic {}", BASE64_STANDARD.encode(credentials)));
         let authorization = token.map(|token| format!("Bearer {token}")).or(basic);
-        let uri = shown.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let uri =
+            address.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let uri = uri.with_context(|| {
-            format!("{shown:?} is not an address; write one such as http://localhost:9090")
+            format!("{address:?} is not an address; write one such as http://localhost:9090")
         })?;
 
         #[allow(
@@ -99,43 +106,39 @@ impl Prometheus {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(crypto);
-        // A proxy would not find a port that has been forwarded to this machine.
+        // Local addresses bypass the proxy, which could not reach a port that is forwarded to this machine.
         let is_local = matches!(uri.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .proxy(ureq::Proxy::try_from_env().filter(|_| !is_local))
             .http_status_as_error(false)
-            .timeout_connect(Some(CONNECTING))
-            .timeout_global(Some(ANSWERING));
-        Ok(Self {
-            agent: config.build().into(),
-            endpoint: format!("{shown}/api/v1/query"),
-            authorization,
-            shown,
-        })
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(QUERY_TIMEOUT));
+        Ok(Self { agent: config.build().into(), authorization, address })
     }
 
+    /// Evaluates a PromQL query at the present time.
     pub fn query(&self, query: &str) -> Result<Vec<Sample>> {
-        let shown = &self.shown;
-        let mut request = self.agent.get(&self.endpoint).query("query", query);
+        let address = &self.address;
+        let mut request = self.agent.get(format!("{address}/api/v1/query")).query("query", query);
         if let Some(authorization) = &self.authorization {
             request = request.header("Authorization", authorization);
         }
-        let unreachable = |error| anyhow!("cannot reach Prometheus at {shown}: {error}");
+        let unreachable = |error| anyhow!("cannot reach Prometheus at {address}: {error}");
         let mut response = request.call().map_err(unreachable)?;
         let status = response.status();
         ensure!(
             !matches!(status.as_u16(), 401 | 403),
-            "{shown} answers {status}; give --token-file, or put USER:PASSWORD@ in the address"
+            "{address} answers {status}; give --token-file, or put USER:PASSWORD@ in the address"
         );
         let body =
-            response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec().map_err(unreachable)?;
+            response.body_mut().with_config().limit(MAX_ANSWER_BYTES).read_to_vec().map_err(unreachable)?;
         match serde_json::from_slice(&body) {
             Ok(Answer::Success { data }) => Ok(data.result),
             Ok(Answer::Error { error }) => {
-                bail!("Prometheus at {shown} refused a query: {}", output::harmless(&error))
+                bail!("Prometheus at {address} refused a query: {}", output::printable(&error))
             }
-            Err(_) => bail!("{shown} does not answer as Prometheus does: /api/v1/query gave {status}"),
+            Err(_) => bail!("{address} does not answer as Prometheus does: /api/v1/query gave {status}"),
         }
     }
 }
@@ -145,7 +148,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_address_is_read_as_typed_or_pasted() {
+    fn a_typed_or_pasted_address_leads_to_the_servers_root() {
         for (typed, meant) in [
             (" prometheus:9090/ ", "http://prometheus:9090"),
             ("HTTPS://example.test/prom/graph?g0.expr=up", "https://example.test/prom"),

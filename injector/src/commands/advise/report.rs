@@ -1,132 +1,106 @@
-//! The advice, as a table and as JSON.
+//! Gathers the advice for every container into one report. The structs here define the output of `--json`.
 
-use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::collections::{BTreeMap, BTreeSet};
 
 use aliquot_share::Bytes;
 use serde::Serialize;
 
-use super::fit::Reason;
-use super::history::{Allotment, Record, Subject};
-use crate::output::{self, counted};
+use super::fit::{self, Reason, Rules};
+use super::history::{CardShare, ContainerId, History, Record};
+use super::packing;
 
+/// Holds the advice for all the chosen workloads.
 #[derive(Serialize)]
 pub struct Report {
     pub workloads: Vec<Workload>,
-    /// Absent if nothing runs, or the cards' metrics are missing.
+    /// This is `None` if no container is running, or if the cards' metrics are missing.
     pub cards: Option<CardCounts>,
 }
 
+/// Holds the advice for one workload, such as a Deployment.
 #[derive(Serialize)]
 pub struct Workload {
-    namespace: String,
-    workload: String,
-    containers: Vec<Advice>,
-    /// Only those that would change.
-    annotations: BTreeMap<&'static str, String>,
+    pub namespace: String,
+    pub workload: String,
+    pub containers: Vec<Advice>,
+    /// The new value of each annotation that would change.
+    pub annotations: BTreeMap<&'static str, String>,
 }
 
+/// Holds one container's usage, and the share that is advised for it.
 #[derive(Serialize)]
 pub struct Advice {
-    #[serde(skip)]
-    pub subject: Subject,
     pub container: String,
     #[serde(flatten)]
     pub record: Record,
-    pub advised: Allotment,
+    pub advised: CardShare,
     pub reason: Reason,
 }
 
+/// Compares the cards that the running pods use with the cards that they would need.
 #[derive(Serialize)]
 pub struct CardCounts {
     pub in_use: usize,
+    /// The cards needed if the pods keep their shares, and are packed tightly.
     pub packed_as_they_are: usize,
+    /// The cards needed if the pods take the advised shares, and are packed tightly.
     pub packed_as_advised: usize,
+    /// `in_use` less `packed_as_advised`. It is negative if the advice needs more cards.
     pub saved: i64,
 }
 
-impl Workload {
-    /// `containers` are those of one workload, and at least one.
-    pub fn new(containers: Vec<Advice>) -> Self {
-        // An annotation is replaced as a whole, so it names the containers that stay as they are too.
-        let annotation = |spell: fn(&Allotment) -> Option<String>| {
-            let part = |it: &Advice| Some(format!("{}={}", it.container, spell(&it.advised)?));
-            let is_new = containers.iter().any(|it| spell(&it.advised) != spell(&it.record.share));
-            is_new.then(|| Vec::from_iter(containers.iter().filter_map(part)).join(","))
-        };
-        let annotations = [
-            (
-                "aliquot.dev/memory",
-                annotation(|it| it.memory.map(|size| Bytes::from_mib(size.mib()).to_string())),
-            ),
-            ("aliquot.dev/cores", annotation(|it| it.cores.map(|cores| format!("{cores}%")))),
-        ];
-        let Subject { namespace, workload, .. } = containers[0].subject.clone();
-        let annotations = annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        Self { namespace, workload, containers, annotations }
-    }
-
-    fn title(&self) -> String {
-        format!("{}/{}", self.namespace, self.workload)
-    }
-
-    fn row(&self, Advice { container, record, advised, reason, .. }: &Advice) -> [String; 9] {
-        let size = |size: Option<Bytes>| size.map_or("-".into(), output::size);
-        let percent = |percent: Option<f64>| {
-            percent.map_or("-".into(), |it| format!("{}%", (it * 10.0).round() / 10.0))
-        };
-        [
-            self.title(),
-            container.clone(),
-            size(record.share.memory),
-            size(Some(record.memory_peak)),
-            size(advised.memory),
-            percent(record.share.cores),
-            percent(record.busy_percent),
-            percent(advised.cores),
-            reason.text().into(),
-        ]
+impl Report {
+    /// Advises the chosen containers. The count of cards includes all the others too, with their present shares.
+    pub fn new(history: &History, rules: Rules, is_chosen: impl Fn(&ContainerId) -> bool) -> Self {
+        let mut workloads = BTreeMap::<_, Vec<Advice>>::new();
+        let mut advised_shares = BTreeMap::new();
+        for (id, record) in history.records.iter().filter(|(id, _)| is_chosen(id)) {
+            let largest_card = history.largest_card_of(id).or(rules.largest_card);
+            let (advised, reason) = fit::advise(record, Rules { largest_card, ..rules });
+            advised_shares.insert(id, advised);
+            let advice = Advice { container: id.container.clone(), record: record.clone(), advised, reason };
+            workloads.entry((&id.namespace, &id.workload)).or_default().push(advice);
+        }
+        let workloads = workloads.into_iter().map(|((namespace, workload), containers)| Workload {
+            namespace: namespace.clone(),
+            workload: workload.clone(),
+            annotations: changed_annotations(&containers),
+            containers,
+        });
+        Self { workloads: workloads.collect(), cards: count_cards(history, &advised_shares) }
     }
 }
 
-impl Report {
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let heading =
-            ["WORKLOAD", "CONTAINER", "MEMORY", "PEAK", "ADVISED", "CORES", "BUSIEST", "ADVISED", "WHY"];
-        let rows = self.workloads.iter().flat_map(|it| it.containers.iter().map(|advice| it.row(advice)));
-        let rows = Vec::from_iter([heading.map(String::from)].into_iter().chain(rows));
-        let widths = Vec::from_iter(
-            (0..heading.len()).map(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0)),
-        );
-        for row in &rows {
-            let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  "));
-            writeln!(out, "{}", String::from_iter(cells).trim_end())?;
-        }
-        for workload in self.workloads.iter().filter(|workload| !workload.annotations.is_empty()) {
-            writeln!(out, "\n# {}", workload.title())?;
-            workload
-                .annotations
-                .iter()
-                .rev()
-                .try_for_each(|(key, value)| writeln!(out, "{key}: {value:?}"))?;
-        }
+fn changed_annotations(containers: &[Advice]) -> BTreeMap<&'static str, String> {
+    let memory = |share: CardShare| share.memory.map(|size| Bytes::from_mib(size.mib()).to_string());
+    let cores = |share: CardShare| share.cores.map(|cores| format!("{cores}%"));
+    [
+        ("aliquot.dev/memory", new_value(containers, memory)),
+        ("aliquot.dev/cores", new_value(containers, cores)),
+    ]
+    .into_iter()
+    .filter_map(|(key, value)| Some((key, value?)))
+    .collect()
+}
 
-        let Some(CardCounts { in_use, packed_as_they_are, packed_as_advised, saved }) = self.cards else {
-            return writeln!(
-                out,
-                "\nCards are not counted: no running container is on a card that has metrics."
-            );
-        };
-        let outcome = match saved {
-            0 => "saves no card".into(),
-            1.. => format!("saves {}", counted(saved as usize, "card")),
-            _ => format!("takes {} more", counted(-saved as usize, "card")),
-        };
-        let in_use = counted(in_use, "card");
-        writeln!(
-            out,
-            "\nThe running pods are on {in_use}, and packed as they are they would fit on {packed_as_they_are}."
-        )?;
-        writeln!(out, "With these shares they would fit on {packed_as_advised}, which {outcome}.")
-    }
+/// Returns an annotation's new value, or `None` if no container's amount changes. The value replaces the whole
+/// annotation, so it also lists the containers whose amounts stay the same.
+fn new_value(containers: &[Advice], amount: impl Fn(CardShare) -> Option<String>) -> Option<String> {
+    let has_changed = containers.iter().any(|advice| amount(advice.advised) != amount(advice.record.share));
+    let entry = |advice: &Advice| Some(format!("{}={}", advice.container, amount(advice.advised)?));
+    has_changed.then(|| containers.iter().filter_map(entry).collect::<Vec<_>>().join(","))
+}
+
+fn count_cards(history: &History, advised_shares: &BTreeMap<&ContainerId, CardShare>) -> Option<CardCounts> {
+    let occupied = history.placements.iter().map(|placement| &placement.card);
+    let in_use = occupied.filter(|card| history.cards.contains_key(*card)).collect::<BTreeSet<_>>().len();
+    let present = |id: &ContainerId| history.records.get(id).map(|record| record.share).unwrap_or_default();
+    let advised = |id: &ContainerId| advised_shares.get(id).copied().unwrap_or_else(|| present(id));
+    let packed_as_advised = packing::cards_needed(history, advised);
+    (in_use > 0).then(|| CardCounts {
+        in_use,
+        packed_as_they_are: packing::cards_needed(history, present),
+        packed_as_advised,
+        saved: in_use as i64 - packed_as_advised as i64,
+    })
 }

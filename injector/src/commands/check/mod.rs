@@ -1,11 +1,14 @@
-//! `aliquot check`: proves on one card that the limits hold, judged from outside the shim.
+//! `aliquot check` tests on one card that the limits hold.
 //!
-//! Each area is a file with one `check` function that adds rows to the report.
+//! It starts workers with and without shares, and judges them from outside the shim: by NVML's figures, and by the
+//! work that they finish. `harness` starts the workers. Each area of the check is a module with a `check` function,
+//! which measures and adds a row for each `finding` to the `report`.
 
-mod bench;
 mod burst;
 mod compute;
 mod driver;
+mod finding;
+mod harness;
 mod memory;
 mod overhead;
 mod priority;
@@ -13,16 +16,16 @@ mod report;
 mod view;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use aliquot_simulator::CardIdentity;
 use anyhow::{Context, Result, anyhow, ensure};
-use bench::Bench;
 use clap::ValueEnum;
 use nvml_wrapper::{Device, Nvml};
-use report::{Area, Report, Subject};
 
-use crate::commands::run;
-use crate::host::cards;
+use self::harness::Harness;
+use self::report::{Area, Report, Subject};
+use crate::host::{cards, preload, simulation};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,11 +37,11 @@ pub struct Options {
     #[arg(long, value_name = "AREA,...", value_delimiter = ',', ignore_case = true)]
     only: Vec<Area>,
 
-    /// How many points a compute share may be off. The allowances for burst and priority grow with it
+    /// How many percentage points a share of time may be off. The margins for burst and priority scale with it
     #[arg(long, value_name = "POINTS", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=50))]
     tolerance: u8,
 
-    /// Give the tenants no shares, to see every limit fail
+    /// Give the tenants no shares, to confirm that every check of a limit can fail
     #[arg(long)]
     without_limits: bool,
 
@@ -47,19 +50,22 @@ pub struct Options {
     json: bool,
 
     /// Check a simulated card, or the simulated machine in DIR
-    #[arg(long, value_name = "DIR", require_equals = true)]
+    #[arg(long, value_name = "DIR")]
     simulate: Option<Option<PathBuf>>,
 }
 
-/// Says whether the card passed.
-pub fn run(options: Options) -> Result<bool> {
+/// Runs the check, and returns success if at least one row passed and none failed.
+pub fn run(options: Options) -> Result<ExitCode> {
     ensure!(
-        !crate::host::process::is_shim_loaded(),
-        "the check judges from outside, so it cannot run inside a share"
+        !preload::is_shim_loaded(),
+        "the check needs the card's real figures, so it cannot run inside a share"
     );
-    run::restart_on_simulator(options.simulate.clone())?;
+    if let Some(machine) = options.simulate {
+        simulation::restart_with_simulated_driver(machine)?;
+    }
 
-    let nvml = cards::nvml().map_err(|error| anyhow!("{error}; `aliquot check --simulate` needs none"))?;
+    let nvml =
+        cards::open_nvml().map_err(|error| anyhow!("{error}; `aliquot check --simulate` needs none"))?;
     let device = match (&options.card, std::env::var("CUDA_VISIBLE_DEVICES")) {
         (Some(card), _) => find_card(&nvml, "--card", card),
         (None, Ok(visible)) => {
@@ -68,13 +74,13 @@ pub fn run(options: Options) -> Result<bool> {
         (None, Err(_)) => find_card(&nvml, "card", "0"),
     }?;
     let (card, driver) = (device.name()?, nvml.sys_driver_version()?);
-    let bench = Bench::new(device, !options.without_limits).context("cannot start on the card")?;
+    let harness = Harness::new(device, !options.without_limits).context("cannot start on the card")?;
 
     let simulated = card.starts_with(CardIdentity::MODEL_PREFIX);
     let subject = Subject {
         aliquot: env!("CARGO_PKG_VERSION"),
         card,
-        uuid: bench.uuid.clone(),
+        uuid: harness.uuid.clone(),
         driver,
         simulated,
         without_limits: options.without_limits,
@@ -86,18 +92,19 @@ pub fn run(options: Options) -> Result<bool> {
     {
         report.area = area;
         match area {
-            Area::Memory => memory::check(&bench, &mut report),
-            Area::View => view::check(&bench, &mut report),
-            Area::Compute => compute::check(&bench, &mut report, options.tolerance),
-            Area::Burst => burst::check(&bench, &mut report, options.tolerance),
-            Area::Priority => priority::check(&bench, &mut report, options.tolerance),
-            Area::Overhead => overhead::check(&bench, &mut report),
-            Area::Driver => driver::check(&bench, &mut report),
+            Area::Memory => memory::check(&harness, &mut report),
+            Area::View => view::check(&harness, &mut report),
+            Area::Compute => compute::check(&harness, &mut report, options.tolerance),
+            Area::Burst => burst::check(&harness, &mut report, options.tolerance),
+            Area::Priority => priority::check(&harness, &mut report, options.tolerance),
+            Area::Overhead => overhead::check(&harness, &mut report),
+            Area::Driver => driver::check(&harness, &mut report),
         }?;
     }
-    report.finish()
+    Ok(if report.finish()? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+/// Finds a card by its index, or by the start of its UUID. `source` says where `name` came from, for the error.
 fn find_card<'a>(nvml: &'a Nvml, source: &str, name: &str) -> Result<Device<'a>> {
     let name = name.trim();
     let count = nvml.device_count()?;

@@ -1,4 +1,4 @@
-//! What a check found, as a table or as JSON.
+//! Collects the rows of a check, and prints them as a table or as JSON.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -6,6 +6,9 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use super::finding::{Finding, Verdict};
+
+/// Names a part of the check, which `--only` can select.
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Area {
@@ -18,42 +21,6 @@ pub enum Area {
     Driver,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Pass,
-    Fail,
-    /// A fact about the driver that the shim copes with either way.
-    Note,
-    /// It could not be measured here, and `measured` says why.
-    Skipped,
-}
-
-impl From<bool> for Verdict {
-    fn from(holds: bool) -> Self {
-        if holds { Self::Pass } else { Self::Fail }
-    }
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub measured: String,
-    pub verdict: Verdict,
-}
-
-pub fn found(measured: impl Display, verdict: impl Into<Verdict>) -> anyhow::Result<Finding> {
-    Ok(Finding { measured: measured.to_string(), verdict: verdict.into() })
-}
-
-pub fn skipped_as_busy() -> anyhow::Result<Finding> {
-    found("the card is busy with other work", Verdict::Skipped)
-}
-
-/// Lets several rows rest on one step: if it failed, each fails with its cause.
-pub fn again<T>(step: Result<T, impl Display>) -> anyhow::Result<T> {
-    step.map_err(|error| anyhow::anyhow!("{error:#}"))
-}
-
 #[derive(Serialize)]
 struct Row {
     area: Area,
@@ -63,19 +30,22 @@ struct Row {
     finding: Finding,
 }
 
+/// Describes what is being checked.
 #[derive(Serialize)]
 pub struct Subject {
+    /// The version of this command.
     pub aliquot: &'static str,
     pub card: String,
     pub uuid: String,
     pub driver: String,
     pub simulated: bool,
     pub without_limits: bool,
-    /// On the whole machine.
+    /// The number of cards in the machine.
     pub cards: u32,
 }
 
-/// The table is printed as it grows, because a check takes a while. JSON is printed at the end.
+/// Holds the rows so far. A table is printed row by row, because a check takes minutes. JSON is printed at the end,
+/// with the fields of this struct.
 #[derive(Serialize)]
 pub struct Report {
     #[serde(flatten)]
@@ -87,11 +57,13 @@ pub struct Report {
     began: Instant,
     #[serde(skip)]
     as_json: bool,
+    /// The area that new rows belong to.
     #[serde(skip)]
     pub area: Area,
 }
 
 impl Report {
+    /// Starts a report, and prints the heading if it is a table.
     pub fn begin(subject: Subject, as_json: bool) -> io::Result<Self> {
         if !as_json {
             let Subject { card, uuid, driver, cards, .. } = &subject;
@@ -119,7 +91,7 @@ impl Report {
         })
     }
 
-    /// A measurement that went wrong is a failure, with its cause in place of a figure.
+    /// Adds a row. If the measurement itself went wrong, the row fails and shows the error in place of a figure.
     pub fn add(
         &mut self,
         name: impl Display,
@@ -131,11 +103,14 @@ impl Report {
         let row = Row { area: self.area, name: name.to_string(), asked: asked.to_string(), finding };
 
         if !self.as_json {
-            let verdict =
-                if row.finding.verdict == Verdict::Fail { "FAIL".into() } else { word(row.finding.verdict) };
+            let verdict = if row.finding.verdict == Verdict::Fail {
+                "FAIL".into()
+            } else {
+                json_name(row.finding.verdict)
+            };
             print_line([
                 &verdict,
-                &format!("{}: {}", word(row.area), row.name),
+                &format!("{}: {}", json_name(row.area), row.name),
                 &row.asked,
                 &row.finding.measured,
             ])?;
@@ -144,7 +119,7 @@ impl Report {
         Ok(())
     }
 
-    /// Says whether something passed and nothing failed.
+    /// Prints the totals or the JSON, and returns whether at least one row passed and none failed.
     pub fn finish(mut self) -> anyhow::Result<bool> {
         let count = |verdict| self.rows.iter().filter(|row| row.finding.verdict == verdict).count();
         let [passed, failed, skipped] = [Verdict::Pass, Verdict::Fail, Verdict::Skipped].map(count);
@@ -161,10 +136,12 @@ impl Report {
     }
 }
 
-fn word(variant: impl Serialize) -> String {
+/// Returns the name that an enum's variant has in JSON, so that the table uses the same one.
+fn json_name(variant: impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
 }
 
+/// Prints one row. The widths are fixed, because `tabwriter` would hold every row back until it had seen the last.
 fn print_line([verdict, name, asked, measured]: [&str; 4]) -> io::Result<()> {
     writeln!(io::stdout(), "{verdict:<8} {name:<42} {asked:<20} {measured}")
 }

@@ -1,20 +1,22 @@
-//! What a tenant sees, beside a neighbour.
+//! Checks that CUDA and `nvidia-smi` show a tenant only its own cap, memory and process, even while a neighbour is on
+//! the card.
 
 use std::io;
 
 use aliquot_share::Bytes;
 use anyhow::Result;
 
-use super::bench::{Bench, Tenant};
-use super::report::{Finding, Report, Verdict, found};
-use crate::worker::{Filled, Kind, Request, Route};
+use super::finding::{Finding, Verdict, measured};
+use super::harness::{Harness, Tenant};
+use super::report::Report;
+use crate::worker::{Filled, MemoryKind, Request, Route};
 
-const TAKEN: u64 = 128 << 20;
+const ALLOCATED_BYTES: u64 = 128 << 20;
 
-pub fn check(bench: &Bench, report: &mut Report) -> io::Result<()> {
-    let cap = bench.cap().mib();
-    let (_neighbour, mut tenant, held) = match set_up(bench) {
-        Ok(scene) => scene,
+pub fn check(harness: &Harness, report: &mut Report) -> io::Result<()> {
+    let cap = harness.cap().mib();
+    let (_neighbour, mut tenant, held) = match set_up(harness) {
+        Ok(started) => started,
         Err(error) => return report.add("a tenant and a neighbour", "both start", Err(error)),
     };
 
@@ -22,7 +24,7 @@ pub fn check(bench: &Bench, report: &mut Report) -> io::Result<()> {
     report.add(
         "CUDA's total",
         format!("{cap} MiB"),
-        size.and_then(|size| found(format!("{size} MiB"), size == cap)),
+        size.and_then(|size| measured(format!("{size} MiB"), size == cap)),
     )?;
 
     let pid = tenant.pid();
@@ -31,27 +33,38 @@ pub fn check(bench: &Bench, report: &mut Report) -> io::Result<()> {
         ("nvidia-smi's used", "gpu=uuid,memory.used", format!("{held} MiB")),
         ("nvidia-smi's processes", "compute-apps=gpu_uuid,pid,used_memory", format!("{pid}, {held} MiB")),
     ] {
-        report.add(name, &expected, compare_nvidia_smi(bench, &mut tenant, query, &expected))?;
+        report.add(name, &expected, compare_nvidia_smi(harness, &mut tenant, query, &expected))?;
     }
     Ok(())
 }
 
-/// A neighbour, a tenant, and the MiB that the driver holds for the tenant.
-fn set_up(bench: &Bench) -> Result<(Tenant, Tenant, u64)> {
-    let neighbour = bench.bare()?;
-    let mut tenant = bench.start(&["--memory", &bench.cap().to_string()], Route::GetProcAddress)?;
-    tenant.ask::<Filled>(&Request::Fill { kind: Kind::Linear, piece: TAKEN, most: TAKEN })?;
-    let held = bench.held_by(&tenant)?.mib();
+/// Starts a neighbour, and a tenant that allocates some memory. Returns both, with the MiB that NVML reports for the
+/// tenant.
+fn set_up(harness: &Harness) -> Result<(Tenant, Tenant, u64)> {
+    let neighbour = harness.start_unlimited()?;
+    let mut tenant = harness.start(&["--memory", &harness.cap().to_string()], Route::GetProcAddress)?;
+    tenant.ask::<Filled>(&Request::Fill {
+        kind: MemoryKind::Linear,
+        piece: ALLOCATED_BYTES,
+        most: ALLOCATED_BYTES,
+    })?;
+    let held = harness.held_by(&tenant)?.mib();
     Ok((neighbour, tenant, held))
 }
 
-fn compare_nvidia_smi(bench: &Bench, tenant: &mut Tenant, query: &str, expected: &str) -> Result<Finding> {
+/// Runs a query of `nvidia-smi` inside the tenant. The row passes if `expected` is the only line for the card.
+fn compare_nvidia_smi(
+    harness: &Harness,
+    tenant: &mut Tenant,
+    query: &str,
+    expected: &str,
+) -> Result<Finding> {
     let arguments =
-        vec![format!("--query-{query}"), format!("--id={}", bench.uuid), "--format=csv,noheader".into()];
+        vec![format!("--query-{query}"), format!("--id={}", harness.uuid), "--format=csv,noheader".into()];
     let Some(output) = tenant.ask::<Option<String>>(&Request::NvidiaSmi(arguments))? else {
-        return found("nvidia-smi is not on PATH", Verdict::Skipped);
+        return measured("nvidia-smi is not on PATH", Verdict::Skipped);
     };
-    let on_card = format!("{}, ", bench.uuid);
+    let on_card = format!("{}, ", harness.uuid);
     let lines: Vec<_> = output.lines().filter_map(|line| line.strip_prefix(&on_card)).collect();
-    found(if lines.is_empty() { "nothing".into() } else { lines.join("; ") }, lines == [expected])
+    measured(if lines.is_empty() { "nothing".into() } else { lines.join("; ") }, lines == [expected])
 }

@@ -1,4 +1,4 @@
-//! The flags of `simulator create` that say how a card spends its time, and how NVML reports it.
+//! The flags of `aliquot simulator create` that say how a card spends its time, and how NVML reports that time.
 
 use aliquot_simulator::{Pids, Settings};
 
@@ -21,16 +21,16 @@ pub struct Options {
     /// The card time that a timed event takes
     #[arg(long, value_name = "NS", default_value_t = Settings::default().event_ns)]
     event_ns: u64,
-    /// Stamp an event on an idle stream at once, without its context having the card
+    /// Record an event on an idle stream at once, without waiting for its context's time slice
     #[arg(long)]
     immediate_events: bool,
-    /// Let launches and event calls take none of the host's time
+    /// Make launches and event calls take no time on the host
     #[arg(long)]
     no_host_costs: bool,
     /// How many launches a context can have queued before the next one blocks
     #[arg(long, value_name = "COUNT", default_value_t = Settings::default().queue_depth)]
     queue_depth: usize,
-    /// What NVML's samples say of single processes
+    /// How NVML's utilisation samples divide the card's time between processes
     #[arg(long, value_name = "KIND", default_value = "one", ignore_case = true)]
     samples: Samples,
     /// The same as --samples none
@@ -39,7 +39,7 @@ pub struct Options {
     /// The period of NVML's utilisation samples
     #[arg(long, value_name = "MS", default_value_t = Settings::default().sample_period_ms)]
     sample_period_ms: u64,
-    /// How long after its period a sample can be seen
+    /// How long after the end of its period a sample becomes visible
     #[arg(long, value_name = "MS", default_value_t = Settings::default().sample_lag_ms)]
     sample_lag_ms: u64,
     /// Make a process's sample its average since the caller's timestamp, as it is by default
@@ -48,7 +48,7 @@ pub struct Options {
     /// Make a process's sample its latest period
     #[arg(long, conflicts_with = "averaged_samples")]
     latest_samples: bool,
-    /// How long NVML takes to give samples, while allocations and frees wait
+    /// How long NVML takes to return samples. Allocations and frees wait meanwhile
     #[arg(long, value_name = "US", default_value_t = Settings::default().sample_call_us)]
     sample_call_us: u64,
     /// How long NVML takes to list processes
@@ -68,22 +68,22 @@ enum Samples {
     One,
     /// Each process has its own busy time
     True,
-    /// There are none
+    /// NVML has no samples for single processes
     None,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum PidKind {
-    /// The caller's own, but the host's in other containers' samples, as from driver 570
+    /// The container's PIDs, but the host's in the samples of other containers, like driver 570 and later
     Translated,
-    /// The caller's own in lists and the host's in samples, as from 535.113 to 565
+    /// The container's PIDs in lists and the host's in samples, like drivers 535.113 to 565
     Mixed,
-    /// The host's everywhere, as before 535.113
+    /// The host's PIDs everywhere, like drivers before 535.113
     Host,
 }
 
 impl Options {
-    /// The default settings, changed by these flags.
+    /// Returns the default settings, with the changes that these flags ask for.
     pub fn settings(&self) -> Settings {
         Settings {
             time_slice_us: self.slice_us,

@@ -1,12 +1,13 @@
-//! The plot over time, in block characters.
+//! Draws a process's figures over time as bar charts of block characters, for the terminal.
 
-use super::summary::Process;
+use super::figures::Process;
 
-/// With its labels, the plot fits in 80 columns.
+/// With this many bars and their labels, a chart fits in 80 columns.
 const COLUMNS: usize = 60;
 const ROWS: usize = 3;
 const BLOCKS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
+/// Returns the lines of three charts above one time axis: card time charged, the card's utilisation, and waiting.
 pub fn lines(process: &Process) -> Vec<String> {
     let curves = process.curves(COLUMNS);
     let mut lines = Vec::new();
@@ -29,7 +30,7 @@ pub fn lines(process: &Process) -> Vec<String> {
     lines
 }
 
-/// The part of a bar that is in one row, counted from the bottom.
+/// Returns the character that a bar of this height has in one row. Row 0 is at the bottom.
 fn block(percent: Option<f64>, row: usize) -> char {
     let levels = BLOCKS.len() - 1;
     let height = (percent.unwrap_or(0.0) / 100.0 * (ROWS * levels) as f64).round() as usize;
@@ -43,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_bar_is_as_high_as_its_percentage() {
-        let lines = lines(&only_process(&steady(|it| it.load.utilisation = Some(50))));
+        let lines = lines(&only_process(&steady(|snapshot| snapshot.load.utilisation = Some(50))));
         let column = String::from_iter(lines[..9].iter().map(|line| line.chars().nth(40).unwrap_or(' ')));
         assert_eq!(column, ["  ▇", " ▄█", "▁██"].concat());
     }

@@ -1,39 +1,34 @@
-//! Says in plain sentences what stands out in a process's figures.
+//! Says in plain sentences what stands out in a process's figures. Each rule is a function that may return one
+//! finding.
 
 use aliquot_share::limiter::Reason;
-use serde::Serialize;
 
-use super::summary::Process;
+use super::figures::{Finding, Process};
 
-/// In less time, the credit that a tenant starts with and NVML's lag would look like faults.
-const ENOUGH_SECONDS: f64 = 2.0;
-/// Fewer timings than this say nothing about how many are clean.
-const ENOUGH_TIMINGS: usize = 20;
-/// Under this percentage of clean timings, many kernels have none.
-const FEW_CLEAN: f64 = 20.0;
-/// A process that starts is unmanaged until it has a notice, so it matters only above this percentage of the time.
-const LASTING: f64 = 25.0;
-/// Handovers keep a full card a little under 100% busy.
-const FULL_CARD: f64 = 90.0;
-/// A percentage, or a difference in points, that is more than the limiter's usual error.
-const NOTABLE: f64 = 5.0;
-/// NVML lags and rounds, so it must differ from the charges by this many points.
-const DISAGREEMENT: f64 = 10.0;
-
-#[derive(Serialize)]
-pub struct Finding {
-    /// A name for scripts, which stays when the text changes.
-    pub kind: &'static str,
-    pub text: String,
-}
+/// A shorter trace is not judged, because a tenant's initial credit and NVML's lag would look like faults in it.
+const MIN_SECONDS: f64 = 2.0;
+/// With fewer timings than this, the percentage of clean ones means little.
+const MIN_TIMINGS: usize = 20;
+/// If a smaller percentage of the timings is clean, many kernels have no clean timing at all.
+const FEW_CLEAN_PERCENT: f64 = 20.0;
+/// A condition is reported only if it lasted for this percentage of the time. For example, every process is unmanaged
+/// for a moment at its start, until it has an activity record.
+const LASTING_PERCENT: f64 = 25.0;
+/// A card counts as full from this utilisation, because switches between tenants keep it a little under 100%.
+const FULL_CARD_PERCENT: f64 = 90.0;
+/// A difference of this many percentage points is more than the limiter's usual error.
+const NOTABLE_POINTS: f64 = 5.0;
+/// NVML's utilisation lags and is rounded, so it may differ from the charges by up to this many points.
+const NVML_TOLERANCE_POINTS: f64 = 10.0;
 
 fn finding(kind: &'static str, text: impl Into<String>) -> Option<Finding> {
     Some(Finding { kind, text: text.into() })
 }
 
+/// Applies every rule to a process, and returns what they find.
 pub fn findings(process: &Process) -> Vec<Finding> {
-    if process.covered_seconds < ENOUGH_SECONDS {
-        let text = format!("It was traced for under {ENOUGH_SECONDS} s, which is too short to judge.");
+    if process.covered_seconds < MIN_SECONDS {
+        let text = format!("It was traced for under {MIN_SECONDS} s, which is too short to judge.");
         return Vec::from_iter(finding("too_short", text));
     }
     [over_share, under_share, yielding, unmanaged, timings, nvml]
@@ -44,7 +39,7 @@ pub fn findings(process: &Process) -> Vec<Finding> {
 
 fn over_share(process: &Process) -> Option<Finding> {
     let (charged, asked) = process.charged_percent.zip(process.asked_percent)?;
-    if charged < asked + NOTABLE {
+    if charged < asked + NOTABLE_POINTS {
         return None;
     }
     let figures = format!("It was charged {charged:.0}% of the card against a share of {asked:.0}%");
@@ -59,14 +54,16 @@ fn over_share(process: &Process) -> Option<Finding> {
 
 fn under_share(process: &Process) -> Option<Finding> {
     let (charged, asked) = process.charged_percent.zip(process.asked_percent)?;
-    let is_notable = |percent: &f64| *percent >= NOTABLE;
-    let full = process.nvml.utilisation_percent.filter(|&busy| busy >= FULL_CARD);
+    let is_notable = |percent: &f64| *percent >= NOTABLE_POINTS;
+    let full = process.nvml.utilisation_percent.filter(|&busy| busy >= FULL_CARD_PERCENT);
     if process.sharing.shortfall_percent.as_ref().is_some_and(is_notable) {
         let figures = format!("It wanted more, and was charged {charged:.0}% against a share of {asked:.0}%");
         return match full {
             Some(busy) => finding(
                 "short_on_full_card",
-                format!("{figures}. The card was {busy:.0}% busy, so more is asked of it than it has."),
+                format!(
+                    "{figures}. The card was {busy:.0}% busy, so its tenants together want more time than it has."
+                ),
             ),
             None => finding("short", format!("{figures}, although NVML did not show a full card.")),
         };
@@ -78,7 +75,7 @@ fn under_share(process: &Process) -> Option<Finding> {
     }
     let throttles = process.waits.iter().filter(|waits| waits.reason.is_throttle());
     let throttled: f64 = throttles.filter_map(|waits| waits.percent).sum();
-    if charged > asked - NOTABLE || throttled >= NOTABLE {
+    if charged > asked - NOTABLE_POINTS || throttled >= NOTABLE_POINTS {
         return None;
     }
     let mut text =
@@ -89,7 +86,7 @@ fn under_share(process: &Process) -> Option<Finding> {
 
 fn yielding(process: &Process) -> Option<Finding> {
     let waits = process.waits.iter().find(|waits| waits.reason == Reason::Priority)?;
-    let part = waits.percent.filter(|&part| part >= LASTING)?;
+    let part = waits.percent.filter(|&part| part >= LASTING_PERCENT)?;
     finding(
         "yielded",
         format!("It has low priority, and yielded to a tenant of high priority for {part:.0}% of the time."),
@@ -97,9 +94,9 @@ fn yielding(process: &Process) -> Option<Finding> {
 }
 
 fn unmanaged(process: &Process) -> Option<Finding> {
-    let part = process.nvml.unmanaged_percent.filter(|&part| part >= LASTING)?;
+    let part = process.nvml.unmanaged_percent.filter(|&part| part >= LASTING_PERCENT)?;
     let mut text = format!(
-        "An unmanaged process was on the card for {part:.0}% of the time. It has no notice on this \
+        "An unmanaged process was on the card for {part:.0}% of the time. It has no activity record on this \
          process's board, so it takes no turns, and its work may be in the timings."
     );
     if process.nvml.has_samples == Some(false) {
@@ -112,10 +109,10 @@ fn timings(process: &Process) -> Option<Finding> {
     if process.timings.count == 0 && process.launches_per_second > Some(0.0) {
         return finding(
             "no_timings",
-            "No launch was timed, so the charges rest on NVML's figure for the card.",
+            "No launch was timed, so the charges come only from NVML's utilisation of the card.",
         );
     }
-    let is_few = |clean: &f64| *clean < FEW_CLEAN && process.timings.count >= ENOUGH_TIMINGS;
+    let is_few = |clean: &f64| *clean < FEW_CLEAN_PERCENT && process.timings.count >= MIN_TIMINGS;
     let clean = process.timings.clean_percent.filter(is_few)?;
     let figures = format!("Few of its timings were clean ({clean:.0}%), so its estimates are less exact");
     match process.sharing.most_neighbours {
@@ -125,7 +122,10 @@ fn timings(process: &Process) -> Option<Finding> {
                 "{figures}. It saw no neighbour: if the card has other tenants, give them all one board."
             ),
         ),
-        _ => finding("few_clean", format!("{figures}. Others had work on the card during the rest.")),
+        _ => finding(
+            "few_clean",
+            format!("{figures}. Other processes had work on the card during the other timings."),
+        ),
     }
 }
 
@@ -134,11 +134,13 @@ fn nvml(process: &Process) -> Option<Finding> {
         return finding("no_nvml", "NVML gave no utilisation, so nothing checked the charges.");
     };
     let is_alone = process.sharing.most_neighbours == 0 && process.nvml.most_unmanaged == 0;
-    let charged = process.charged_percent.filter(|it| is_alone && (it - busy).abs() >= DISAGREEMENT)?;
+    let charged = process
+        .charged_percent
+        .filter(|charged| is_alone && (charged - busy).abs() >= NVML_TOLERANCE_POINTS)?;
     finding(
         "nvml_disagrees",
         format!(
-            "It saw nobody else on the card, yet it was charged {charged:.0}% while NVML showed {busy:.0}%. \
+            "It saw no other process on the card, yet it was charged {charged:.0}% while NVML showed {busy:.0}%. \
              Either the estimates are wrong, or NVML hides another process from it."
         ),
     )
@@ -152,7 +154,7 @@ mod tests {
 
     #[track_caller]
     fn assert_finds(text: &str, kinds: &[&str]) {
-        assert_eq!(Vec::from_iter(only_process(text).findings.iter().map(|it| it.kind)), kinds);
+        assert_eq!(Vec::from_iter(only_process(text).findings.iter().map(|finding| finding.kind)), kinds);
     }
 
     #[test]
@@ -172,36 +174,38 @@ mod tests {
 
     #[test]
     fn going_over_the_share_is_a_fault_only_without_a_burst() {
-        let over = steady(|it| (it.charged, it.load.utilisation) = (2 * it.charged, Some(60)));
+        let over = steady(|snapshot| {
+            (snapshot.charged, snapshot.load.utilisation) = (2 * snapshot.charged, Some(60))
+        });
         assert_finds(&over, &["over_share"]);
         assert_finds(&over.replace(r#""burst":false"#, r#""burst":true"#), &["burst"]);
     }
 
     #[test]
-    fn staying_under_the_share_is_put_down_to_its_cause() {
+    fn staying_under_the_share_is_explained_by_its_cause() {
         let under = |change: fn(&mut Snapshot)| {
-            steady(|it| {
-                (it.charged, it.neighbours) = (it.charged / 2, 1);
-                change(it);
+            steady(|snapshot| {
+                (snapshot.charged, snapshot.neighbours) = (snapshot.charged / 2, 1);
+                change(snapshot);
             })
         };
         assert_finds(
-            &under(|it| (it.shortfall, it.load.utilisation) = (500, Some(99))),
+            &under(|snapshot| (snapshot.shortfall, snapshot.load.utilisation) = (500, Some(99))),
             &["short_on_full_card"],
         );
-        assert_finds(&under(|it| it.shortfall = 500), &["short"]);
-        assert_finds(&under(|it| it.others_shortfall = 500), &["gave_way"]);
+        assert_finds(&under(|snapshot| snapshot.shortfall = 500), &["short"]);
+        assert_finds(&under(|snapshot| snapshot.others_shortfall = 500), &["gave_way"]);
         assert_finds(&under(|_| {}).replace("tokens", "queue"), &["not_held_back"]);
         assert_finds(&under(|_| {}), &[]);
     }
 
     #[test]
     fn an_unmanaged_process_is_named_only_if_it_stays() {
-        assert_finds(&(steady(|_| {}) + &snapshot(10_200, |it| it.load.unmanaged = 1)), &[]);
-        for (sampled, is_blind) in [(None, true), (Some(vec![]), false)] {
-            let text = steady(|it| it.load.unmanaged = 1) + &reading(5, sampled);
+        assert_finds(&(steady(|_| {}) + &snapshot(10_200, |snapshot| snapshot.load.unmanaged = 1)), &[]);
+        for (sampled, lacks_samples) in [(None, true), (Some(vec![]), false)] {
+            let text = steady(|snapshot| snapshot.load.unmanaged = 1) + &reading(5, sampled);
             assert_finds(&text, &["unmanaged"]);
-            assert_eq!(only_process(&text).findings[0].text.contains("no samples"), is_blind);
+            assert_eq!(only_process(&text).findings[0].text.contains("no samples"), lacks_samples);
         }
     }
 
@@ -209,7 +213,7 @@ mod tests {
     fn few_clean_timings_point_to_the_board_only_if_no_neighbour_was_seen() {
         let dirty = |text: String| text.replace(r#""is_clean":true"#, r#""is_clean":false"#);
         assert_finds(&dirty(steady(|_| {})), &["few_clean_no_board"]);
-        assert_finds(&dirty(steady(|it| it.neighbours = 1)), &["few_clean"]);
+        assert_finds(&dirty(steady(|snapshot| snapshot.neighbours = 1)), &["few_clean"]);
     }
 
     #[test]
@@ -217,7 +221,7 @@ mod tests {
         let text = steady(|_| {});
         let untimed = text.split_inclusive('\n').filter(|line| !line.contains("timing"));
         assert_finds(&String::from_iter(untimed), &["no_timings"]);
-        assert_finds(&steady(|it| it.load.utilisation = None), &["no_nvml"]);
-        assert_finds(&steady(|it| it.load.utilisation = Some(60)), &["nvml_disagrees"]);
+        assert_finds(&steady(|snapshot| snapshot.load.utilisation = None), &["no_nvml"]);
+        assert_finds(&steady(|snapshot| snapshot.load.utilisation = Some(60)), &["nvml_disagrees"]);
     }
 }

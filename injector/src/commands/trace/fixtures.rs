@@ -1,15 +1,18 @@
-//! Lines of a trace of process 7 on `GPU-1`, for tests. Instants are milliseconds since its limiter started.
+//! Builds the lines of a trace for this folder's tests. The lines are those of process 7 on the card `GPU-1`, and
+//! each `ms` is the time since that process's limiter started.
 
 use aliquot_share::limiter::{CardLoad, CardReading, Event, Qos, Reason, Snapshot, TraceLine};
 use aliquot_share::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
+use super::figures::Process;
 use super::read;
-use super::summary::{Process, Summary};
+use super::summary::Summary;
 
 pub fn summarise(text: &str) -> Summary {
     Summary::new(vec![read::from_reader("it", text.as_bytes()).unwrap()])
 }
 
+/// Returns the figures of a trace that must have exactly one process.
 pub fn only_process(text: &str) -> Process {
     let mut processes = summarise(text).processes;
     assert_eq!(processes.len(), 1);
@@ -41,7 +44,7 @@ pub fn reading(ms: u64, sampled: Option<Vec<u32>>) -> String {
     line(ms, Event::Nvml { reading: CardReading { sampled, ..CardReading::default() } })
 }
 
-/// Covers 200 ms at 30% of the card, unless `change` says otherwise.
+/// Returns a snapshot that covers 200 ms at 30% of the card, with `change` applied to it.
 pub fn snapshot(ms: u64, change: impl Fn(&mut Snapshot)) -> String {
     let mut snapshot = Snapshot {
         length: 200 * MILLISECOND,
@@ -54,16 +57,16 @@ pub fn snapshot(ms: u64, change: impl Fn(&mut Snapshot)) -> String {
     line(ms, Event::Snapshot(snapshot))
 }
 
-/// Ten seconds of a process that is alone and held to 30%, with `change` made to each snapshot.
+/// Returns ten seconds of a process that is alone and held to 30%, with `change` applied to each snapshot.
 pub fn steady(change: impl Fn(&mut Snapshot)) -> String {
-    let first = snapshot(0, |it| *it = Snapshot { length: 400 * MILLISECOND, ..Snapshot::default() });
+    let first = snapshot(0, |first| *first = Snapshot { length: 400 * MILLISECOND, ..Snapshot::default() });
     let period =
         |ms| wait(ms, Reason::Tokens, 140) + &timing(ms, 0xa, true, 600, 600) + &snapshot(ms, &change);
     limits(0, Some(30.0)) + &first + &String::from_iter((1..=50).map(|count| period(200 * count)))
 }
 
-/// One of four kinds of event, with `a` and `b` in all of its numbers.
-pub fn made_of(kind: u8, at: Nanos, a: u64, b: u64) -> String {
+/// Returns one of four kinds of event, in which every number is `a` or `b`.
+pub fn event_with_numbers(kind: u8, at: Nanos, a: u64, b: u64) -> String {
     let load = CardLoad { utilisation: Some(a as u32), unmanaged: b as u32, ..CardLoad::default() };
     let event = match kind {
         0 => Event::Limits { version: "1".into(), cores: Some(a as i64 as f64 * 1e280), qos: Qos::default() },

@@ -1,9 +1,15 @@
-//! `aliquot trace`: sums up and plots what the limiter wrote to `ALIQUOT_TRACE`.
+//! `aliquot trace` summarises and plots the decisions that the limiter has written to the file in `ALIQUOT_TRACE`.
 //!
-//! A trace may come from a stranger, so `read` bounds its size and cleans its text, and all sums are floats.
+//! `read` adds each line to a process's `totals` and `timeline`. `figures` turns those into rates, `diagnosis` says
+//! what stands out in them, and `summary` holds the result. `report` prints it with the plot from `bars`, and `svg`
+//! draws it.
+//!
+//! A trace may come from anyone, as an attachment to a bug report. `read` therefore bounds its size and cleans its
+//! text, and all sums are floats, which cannot overflow.
 
 mod bars;
 mod diagnosis;
+mod figures;
 #[cfg(test)]
 mod fixtures;
 mod read;
@@ -21,15 +27,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use self::summary::Summary;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What ALIQUOT_TRACE named, or - for standard input
+    /// A file that was recorded with ALIQUOT_TRACE, or - for standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// Also draw the plot as a picture
-    #[arg(long, value_name = "FILE.svg", value_parser = svg_path)]
+    /// Also write the plot to an SVG file
+    #[arg(long, value_name = "FILE.svg", value_parser = parse_svg_path)]
     plot: Option<PathBuf>,
 
     /// Print the summary as JSON
@@ -37,14 +44,14 @@ pub struct Options {
     json: bool,
 }
 
-/// The ending also keeps `--plot a.trace b.trace` from overwriting a trace.
-fn svg_path(text: &str) -> Result<PathBuf> {
+/// Accepts only a name that ends in `.svg`. This also keeps `--plot a.trace b.trace` from overwriting a trace.
+fn parse_svg_path(text: &str) -> Result<PathBuf> {
     ensure!(text.to_lowercase().ends_with(".svg"), "the picture is SVG, so its name must end in .svg");
     Ok(text.into())
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    let inode = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    let inode = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     inode(one).is_some() && inode(one) == inode(other)
 }
 
@@ -57,10 +64,10 @@ pub fn run(options: Options) -> Result<()> {
         fs::write(path, svg::draw(&summary.processes)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let mut out = BufWriter::new(io::stdout().lock());
-    match options.json {
-        true => writeln!(out, "{}", serde_json::to_string_pretty(&summary)?)?,
-        false => report::write(&summary, &mut out)?,
+    if options.json {
+        return output::print_json(&summary);
     }
+    let mut out = BufWriter::new(io::stdout().lock());
+    report::write(&summary, &mut out)?;
     Ok(out.flush()?)
 }

@@ -1,4 +1,7 @@
-//! Reads a trace line by line, and keeps only its totals.
+//! Reads a trace line by line. It keeps only each process's totals, so a large trace needs little memory.
+//!
+//! A trace is untrusted input. Damaged lines are counted and skipped, and a file that is no trace is refused with the
+//! cause.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,41 +13,43 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::totals::Totals;
-use crate::output::{counted, harmless};
+use crate::output::{counted, printable};
 
-/// The limiter's longest line lists the PIDs on a card, and is far shorter.
+/// A longer line counts as damaged. The limiter's longest line lists the PIDs on a card, and is far shorter.
 const MAX_LINE_BYTES: u64 = 64 << 10;
-/// Each pair of a process and a card takes much more memory than the line that names it.
+/// The number of processes is bounded, because the totals of one take much more memory than the line that names it.
 const MAX_PROCESSES: usize = 10_000;
-/// Once damaged lines outnumber events by this many, the file is refused without a slow parse of the rest.
+/// Once damaged lines outnumber events by this many, the file is refused and the rest is not parsed.
 const MAX_EXCESS_DAMAGE: usize = 10_000;
-/// A card's UUID has 40 characters.
+/// Text from a trace is cut to this length. The longest real text is a card's UUID, which has 40 characters.
 const MAX_TEXT_CHARS: usize = 64;
-/// The limiter leaves out a whole batch of lines that would not fit, so a full trace is a little under the limit.
+/// A trace of this size counts as full. The limiter drops a whole batch of lines that would not fit, so a full trace
+/// is a little under the limit.
 const FULL_FROM: u64 = MAX_TRACE_BYTES - MAX_LINE_BYTES;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-const WHY_NOTHING: &str =
+const WHY_NO_TRACE: &str =
     "A process writes a trace only if its tenant has a cores share or a priority, and it launches a kernel";
 
-/// One file, and the totals of each PID and card in it.
+/// Holds one file, and the totals for each pair of a PID and a card in it.
 pub struct Trace {
     pub source: Source,
     pub processes: BTreeMap<(u32, String), Totals>,
 }
 
-/// What became of a file's lines.
+/// Counts how a file's lines were read.
 #[derive(Debug, Default, Serialize)]
 pub struct Source {
     pub name: String,
     pub events: usize,
-    /// These have the fields that every line has, and an event that this version cannot read.
+    /// The lines that are well formed, but hold an event that this version does not know.
     pub unknown_lines: usize,
     pub damaged_lines: usize,
     /// Whether the limiter stopped writing because of the size limit.
     pub is_full: bool,
 }
 
+/// Has the fields that every line has, in any version of the format.
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "it only matters that the fields are there")]
 struct AnyEvent {
@@ -54,13 +59,14 @@ struct AnyEvent {
     event: String,
 }
 
+/// Reads the trace in a file, or on standard input if the path is `-`.
 pub fn from_path(path: &Path) -> Result<Trace> {
     if path == "-" {
         return from_reader("standard input", io::stdin().lock());
     }
-    let name = harmless(&path.to_string_lossy());
+    let name = printable(&path.to_string_lossy());
     let file = match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("{name} does not exist. {WHY_NOTHING}"),
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!("{name} does not exist. {WHY_NO_TRACE}"),
         opened => opened.with_context(|| format!("cannot read {name}"))?,
     };
     check_size(&name, file.metadata()?.len())?;
@@ -73,6 +79,7 @@ fn check_size(name: &str, bytes: u64) -> Result<()> {
     Ok(())
 }
 
+/// Reads a trace from a stream. Messages refer to it as `name`.
 pub fn from_reader(name: &str, reader: impl BufRead) -> Result<Trace> {
     let failure = || format!("cannot read {name}");
     // One byte past the limit is enough to refuse a stream, even if it never ends.
@@ -88,7 +95,7 @@ pub fn from_reader(name: &str, reader: impl BufRead) -> Result<Trace> {
         if line.len() as u64 == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             reader.skip_until(b'\n').with_context(failure)?;
         }
-        // Files that were joined may each have begun with a mark.
+        // A byte order mark may start any line, because the file may be several files joined together.
         trace.add(line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line).trim_ascii())?;
         line.clear();
     }
@@ -104,7 +111,7 @@ pub fn from_reader(name: &str, reader: impl BufRead) -> Result<Trace> {
         Source { damaged_lines: 1.., .. } => {
             bail!("{name} is not a trace: no line of it is JSON with a pid, a card, a time and an event")
         }
-        _ => bail!("{name} is empty. {WHY_NOTHING}"),
+        _ => bail!("{name} is empty. {WHY_NO_TRACE}"),
     }
 }
 
@@ -121,15 +128,15 @@ impl Trace {
             let Source { name, events, damaged_lines, .. } = &self.source;
             ensure!(
                 *damaged_lines <= events + MAX_EXCESS_DAMAGE,
-                "{name} is not a trace: {damaged_lines} of its first lines are no events"
+                "{name} is not a trace: {damaged_lines} of its first lines are not events"
             );
             return Ok(());
         };
         if let Event::Limits { version, .. } = &mut event {
-            *version = plain(version);
+            *version = short_ascii(version);
         }
         self.source.events += 1;
-        self.processes.entry((pid, plain(&card))).or_default().add(at, event);
+        self.processes.entry((pid, short_ascii(&card))).or_default().add(at, event);
         ensure!(
             self.processes.len() <= MAX_PROCESSES,
             "{} has more than {MAX_PROCESSES} processes: pick some with grep",
@@ -139,9 +146,10 @@ impl Trace {
     }
 }
 
-/// Real UUIDs and versions are short and ASCII. Anything else could move a cursor or turn the text around.
-fn plain(text: &str) -> String {
-    text.chars().take(MAX_TEXT_CHARS).map(|it| if matches!(it, ' '..='~') { it } else { '?' }).collect()
+/// Shortens text, and replaces all but printable ASCII. Real UUIDs and versions need nothing else, and other
+/// characters could move the cursor or reverse the direction of the text.
+fn short_ascii(text: &str) -> String {
+    text.chars().take(MAX_TEXT_CHARS).map(|c| if matches!(c, ' '..='~') { c } else { '?' }).collect()
 }
 
 #[cfg(test)]
@@ -172,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_trace_is_refused_with_the_cause() {
+    fn a_file_that_is_not_a_trace_is_refused_with_the_cause() {
         for (bytes, cause) in [
             (&b""[..], "cores share or a priority"),
             (b"\xef\xbb\xbf\r\n", "is empty"),
@@ -196,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn a_trace_of_endless_processes_is_refused() {
+    fn a_trace_with_too_many_processes_is_refused() {
         let line = limits(0, None);
         let text = String::from_iter((0..=MAX_PROCESSES).map(|pid| line.replace(":7,", &format!(":{pid},"))));
         assert!(error_of(text.as_bytes()).contains("more than 10000 processes"));

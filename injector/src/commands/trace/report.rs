@@ -1,17 +1,19 @@
-//! The summary, written for people.
+//! Writes the summary as text: for each process, a table of its figures, a plot, and the diagnosis.
 
 use std::io::{self, Write};
 
-use aliquot_share::Priority;
 use aliquot_share::limiter::Reason;
 
 use super::bars;
+use super::figures::{Limits, Nvml, Process, Sharing, Timings, Waits};
 use super::read::Source;
-use super::summary::{Limits, Nvml, Process, Sharing, Summary, Timings, Waits};
-use crate::output::counted;
+use super::summary::Summary;
+use crate::output::{self, counted};
 
+/// Only this many changes of a process's limits are listed.
 const MAX_LIMITS: usize = 8;
 
+/// Writes a line for each file, and then a section for each process.
 pub fn write(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
     for source in &summary.files {
         writeln!(out, "{}", describe_source(source))?;
@@ -31,7 +33,7 @@ fn write_process(process: &Process, out: &mut impl Write) -> io::Result<()> {
     let asked = process.asked_percent.map_or("no share".into(), |asked| format!("{asked:.1}% asked for"));
     let charged = format!("{} of the card, against {asked}", percent(process.charged_percent));
     let rate = process.launches_per_second.map(|rate| format!("{rate:.1} a second"));
-    let kernels = process.timings.dearest.iter().map(|kernel| {
+    let kernels = process.timings.most_expensive.iter().map(|kernel| {
         let (estimate, timings) = (time(kernel.estimate_us), counted(kernel.timings, "timing"));
         format!("{} at {estimate}, from {timings}, {} clean", kernel.code, kernel.clean)
     });
@@ -44,16 +46,19 @@ fn write_process(process: &Process, out: &mut impl Write) -> io::Result<()> {
         ("Launches", Vec::from_iter(rate)),
         ("Waited", if waits.is_empty() { vec!["never".into()] } else { waits }),
         ("Timings", describe_timings(&process.timings)),
-        ("Dearest", kernels.collect()),
+        ("Longest", kernels.collect()),
         ("NVML", describe_nvml(&process.nvml)),
         ("Sharing", describe_sharing(&process.sharing)),
     ];
     writeln!(out, "\n{}", process.title())?;
-    for (name, lines) in rows {
-        for (index, line) in lines.iter().enumerate() {
-            writeln!(out, "  {:10}{line}", if index == 0 { name } else { "" })?;
-        }
+    // The empty first cell indents the table. A row of several lines has its name only on the first.
+    let mut table = Vec::new();
+    for (name, lines) in &rows {
+        table.extend(
+            lines.iter().enumerate().map(|(index, line)| ["", if index == 0 { name } else { "" }, line]),
+        );
     }
+    output::write_table(&mut *out, table)?;
     writeln!(out)?;
     if process.covered_seconds > 0.0 {
         bars::lines(process).iter().try_for_each(|line| writeln!(out, "  {line}"))?;
@@ -79,9 +84,7 @@ fn time(microseconds: f64) -> String {
 
 fn describe_limits(limits: &[Limits]) -> Vec<String> {
     let describe = |(index, Limits { from_seconds, cores, qos }): (usize, &Limits)| {
-        let mut text = cores.map_or("no cores limit".into(), |cores| format!("cores {cores:.1}%"));
-        text.extend(qos.burst.then_some(", burst"));
-        text.extend((qos.priority != Priority::Normal).then(|| format!(", {} priority", qos.priority)));
+        let mut text = output::time_share(cores.map(|cores| format!("{cores:.1}%")), *qos);
         text.extend((index > 0).then(|| format!(", from {from_seconds:.1} s")));
         text
     };
@@ -126,7 +129,8 @@ fn describe_timings(timings: &Timings) -> Vec<String> {
 }
 
 fn describe_nvml(nvml: &Nvml) -> Vec<String> {
-    let busy = nvml.utilisation_percent.map_or("no utilisation".into(), |it| format!("card {it:.1}% busy"));
+    let busy =
+        nvml.utilisation_percent.map_or("no utilisation".into(), |busy| format!("card {busy:.1}% busy"));
     let readings = match nvml.has_samples {
         Some(true) => format!("{} with samples", counted(nvml.readings, "reading")),
         Some(false) => format!("{} without samples", counted(nvml.readings, "reading")),

@@ -1,10 +1,10 @@
-//! The plot over time as a picture, with a panel for each process.
+//! Draws the figures over time as an SVG picture, with one panel for each process.
 
 use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::summary::Process;
+use super::figures::Process;
 
 const WIDTH: u32 = 1000;
 const PANEL_HEIGHT: u32 = 260;
@@ -12,7 +12,8 @@ const LEGEND_HEIGHT: u32 = 36;
 const MAX_PANELS: usize = 16;
 const MAX_STEPS: usize = 300;
 const FONT: &str = "sans-serif";
-/// The colours are from Okabe and Ito's palette, which colour-blind readers can tell apart.
+/// These are the names and colours of the curves. The colours are from Okabe and Ito's palette, which colour-blind
+/// readers can tell apart.
 const CURVES: [(&str, RGBColor); 4] = [
     ("share asked for", BLACK),
     ("card busy, by NVML", RGBColor(0, 158, 115)),
@@ -22,6 +23,7 @@ const CURVES: [(&str, RGBColor); 4] = [
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
+/// Returns the picture. If there are too many processes, it shows those that cover the most time.
 pub fn draw(processes: &[Process]) -> Result<String> {
     let mut shown = Vec::from_iter(processes.iter().enumerate());
     shown.sort_by(|(_, one), (_, other)| other.covered_seconds.total_cmp(&one.covered_seconds));
@@ -57,7 +59,7 @@ fn draw_legend(area: &Area, processes: usize) -> Result<()> {
 }
 
 fn draw_panel(area: &Area, process: &Process) -> Result<()> {
-    // An axis cannot be empty.
+    // The axis needs a length even if the process has only one event.
     let seconds = process.seconds.max(0.1);
     let mut chart = ChartBuilder::on(area)
         .caption(process.title(), (FONT, 17))
@@ -81,7 +83,7 @@ fn draw_panel(area: &Area, process: &Process) -> Result<()> {
     for (curve, (_, colour)) in curves.iter().zip(CURVES) {
         let at = |step: usize| seconds * step as f64 / curve.len() as f64;
         let steps = Vec::from_iter(curve.iter().enumerate());
-        // A line breaks where there is no figure.
+        // Steps with no figure leave a gap in the line.
         for run in steps.split(|(_, percent)| percent.is_none()).filter(|run| !run.is_empty()) {
             let ends = run.iter().flat_map(|&(step, percent)| {
                 [at(step), at(step + 1)].map(|at| (at, percent.unwrap_or_default()))

@@ -1,11 +1,12 @@
-//! A process's figures over time, averaged into as many steps as a plot has room for.
+//! Keeps a process's figures over time, and averages them into as many steps as a plot has room for.
 
 use aliquot_share::limiter::tuning::NVML_PERIOD;
 use aliquot_share::time::Nanos;
 
-/// Percentages, each for the `length` before an instant: `(at, length, percent)`.
+/// Holds entries of `(at, length, percent)`. Each percentage applies to the `length` of time that ends at `at`.
 type Series = Vec<(Nanos, Nanos, f32)>;
 
+/// Holds a series for each figure that is plotted.
 #[derive(Default)]
 pub struct Timeline {
     charged: Series,
@@ -14,7 +15,7 @@ pub struct Timeline {
     waiting: Series,
 }
 
-/// Percentages from 0 to 100, for equal steps of time. A step with no figure has `None`.
+/// Holds percentages from 0 to 100, for equal steps of time. A step with no figure is `None`.
 pub struct Curves {
     pub charged: Vec<Option<f64>>,
     pub asked: Vec<Option<f64>>,
@@ -42,23 +43,25 @@ impl Timeline {
         self.waiting.push((at, length, 100.0));
     }
 
-    /// A step is never shorter than the period of snapshots, unless the whole span is.
-    pub fn curves(&self, (first, last): (Nanos, Nanos), most_steps: usize) -> Curves {
-        let steps = ((last - first) / NVML_PERIOD).clamp(1, most_steps as u64) as usize;
+    /// Divides the time from `first` to `last` into equal steps, and averages each figure in each step. A step is
+    /// never shorter than the time between snapshots, unless the whole trace is.
+    pub fn curves(&self, (first, last): (Nanos, Nanos), max_steps: usize) -> Curves {
+        let steps = ((last - first) / NVML_PERIOD).clamp(1, max_steps as u64) as usize;
         let width = (last - first).max(1) as f64 / steps as f64;
-        // For each step, this gives the sum of percentages by the part of it that they cover, and that part.
+        // For each step, this returns two sums over the entries that overlap it: of each entry's percentage times
+        // the fraction of the step that it covers, and of those fractions alone.
         let spread = |series: &Series| {
             let mut sums = vec![(0.0, 0.0); steps];
             for &(at, length, percent) in series {
                 let [from, to] =
-                    [at.saturating_sub(length), at].map(|it| it.saturating_sub(first) as f64 / width);
+                    [at.saturating_sub(length), at].map(|time| time.saturating_sub(first) as f64 / width);
                 for (step, (sum, covered)) in sums.iter_mut().enumerate().skip(from as usize) {
-                    let part = to.min(step as f64 + 1.0) - from.max(step as f64);
-                    if part <= 0.0 {
+                    let fraction = to.min(step as f64 + 1.0) - from.max(step as f64);
+                    if fraction <= 0.0 {
                         break;
                     }
-                    *sum += f64::from(percent) * part;
-                    *covered += part;
+                    *sum += f64::from(percent) * fraction;
+                    *covered += fraction;
                 }
             }
             sums.into_iter()
@@ -68,7 +71,7 @@ impl Timeline {
             charged: spread(&self.charged).map(mean).collect(),
             asked: spread(&self.asked).map(mean).collect(),
             utilisation: spread(&self.utilisation).map(mean).collect(),
-            // Several threads may wait at once.
+            // The sum can exceed 100, because several threads may wait at once.
             waiting: spread(&self.waiting).map(|(sum, _)| Some(sum.min(100.0))).collect(),
         }
     }

@@ -1,4 +1,5 @@
-//! Adds up the events of one process on one card. Times are in nanoseconds.
+//! Adds up the events of one process on one card as they are read. `figures` later turns these totals into rates.
+//! Times are in nanoseconds.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,7 +8,7 @@ use aliquot_share::time::Nanos;
 
 use super::timeline::Timeline;
 
-/// A weighted mean.
+/// Accumulates a weighted mean.
 #[derive(Clone, Copy, Default)]
 pub struct Mean {
     sum: f64,
@@ -20,34 +21,37 @@ impl Mean {
         self.weight += weight;
     }
 
+    /// Returns the mean, or `None` if nothing with any weight has been added.
     pub fn get(self) -> Option<f64> {
         (self.weight > 0.0).then(|| self.sum / self.weight)
     }
 }
 
+/// Counts the timings of one kernel or graph.
 #[derive(Clone, Copy, Default)]
 pub struct KernelTotals {
-    /// The latest one.
+    /// The estimate after the latest timing.
     pub estimate: Nanos,
     pub timings: usize,
     pub clean: usize,
 }
 
+/// Holds the running totals of one process on one card.
 #[derive(Default)]
 pub struct Totals {
     /// When the first and the last event happened.
     pub span: Option<(Nanos, Nanos)>,
     pub version: Option<String>,
-    /// Each cores share and quality of service, and when it began.
+    /// The time of each change of limits, with the new cores share and quality of service.
     pub limits: Vec<(Nanos, Option<f64>, Qos)>,
     /// When the limiter started, if the trace goes back that far.
     started_at: Option<Nanos>,
 
-    /// The time that snapshots cover. They stop while a process is idle.
+    /// The time that snapshots cover. The limiter writes none while a process is idle.
     pub covered: f64,
     pub charged: f64,
     pub launches: f64,
-    /// These means are percentages, weighted by time.
+    /// This and the next five means are percentages, weighted by time.
     pub asked: Mean,
     pub shortfall: Mean,
     pub others_shortfall: Mean,
@@ -58,8 +62,9 @@ pub struct Totals {
     pub most_neighbours: usize,
     pub nvml_correction: Mean,
 
-    /// The number of waits and their length.
+    /// For each reason, the number of waits and their total length.
     pub waits: BTreeMap<Reason, (usize, f64)>,
+    /// The kernels and graphs that were timed, by handle.
     pub kernels: HashMap<usize, KernelTotals>,
     pub timed_cost: f64,
     pub net_correction: f64,
@@ -70,8 +75,9 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// Adds an event that happened at the time `at`.
     pub fn add(&mut self, at: Nanos, event: Event) {
-        self.cover(at);
+        self.extend_span(at);
         match event {
             Event::Limits { version, cores, qos } => {
                 if self.limits.is_empty() && self.covered == 0.0 {
@@ -109,14 +115,14 @@ impl Totals {
         }
     }
 
-    fn cover(&mut self, at: Nanos) {
+    fn extend_span(&mut self, at: Nanos) {
         self.span = Some(self.span.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
     }
 
     fn add_snapshot(&mut self, at: Nanos, snapshot: &Snapshot) {
-        // No snapshot can cover the time before the limiter started, whatever it says.
+        // A snapshot's length is cut short if it reaches back to before the limiter started.
         let length = snapshot.length.min(at.saturating_sub(self.started_at.unwrap_or(0)));
-        self.cover(at - length);
+        self.extend_span(at - length);
         let weight = length as f64;
         self.covered += weight;
         self.charged += snapshot.charged as f64;
@@ -124,17 +130,17 @@ impl Totals {
 
         let asked = self.limits.last().and_then(|&(_, cores, _)| cores);
         let utilisation = snapshot.load.utilisation.map(|percent| f64::from(percent.min(100)));
-        // While its share is lifted, a tenant may have the whole card.
+        // A period with no cores limit counts as a share of 100%.
         self.asked.add(asked.unwrap_or(100.0), weight);
         utilisation.inspect(|&percent| self.utilisation.add(percent, weight));
         self.timeline.add_snapshot(at, length, snapshot.charged, asked, utilisation);
 
-        let of_thousandths = |part: u64| part.min(1000) as f64 / 10.0;
-        let all_if = |is_so: bool| if is_so { 100.0 } else { 0.0 };
-        self.shortfall.add(of_thousandths(snapshot.shortfall), weight);
-        self.others_shortfall.add(of_thousandths(snapshot.others_shortfall), weight);
-        self.greedy.add(all_if(snapshot.is_greedy), weight);
-        self.with_unmanaged.add(all_if(snapshot.load.unmanaged > 0), weight);
+        let to_percent = |thousandths: u64| thousandths.min(1000) as f64 / 10.0;
+        let percent_of_time = |condition: bool| if condition { 100.0 } else { 0.0 };
+        self.shortfall.add(to_percent(snapshot.shortfall), weight);
+        self.others_shortfall.add(to_percent(snapshot.others_shortfall), weight);
+        self.greedy.add(percent_of_time(snapshot.is_greedy), weight);
+        self.with_unmanaged.add(percent_of_time(snapshot.load.unmanaged > 0), weight);
         self.nvml_correction.add(snapshot.correction as f64, weight);
         self.most_unmanaged = self.most_unmanaged.max(snapshot.load.unmanaged);
         self.most_neighbours = self.most_neighbours.max(snapshot.neighbours);

@@ -1,4 +1,5 @@
-//! A trace, turned into calls to the driver. Copies of `spin.ptx` stand in for its kernels.
+//! Turns a trace into calls to the driver. Each kernel in the trace becomes a copy of `spin.ptx` that runs for the
+//! recorded time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
@@ -8,20 +9,23 @@ use aliquot_simulator::Nanos;
 use aliquot_simulator::trace::{Action, Call, Trace};
 use anyhow::{Context, Result, ensure};
 
-use super::Session;
-use super::cuda::{Cuda, Failure, Handle, answer};
-use super::kernels::PTX;
-use super::pace::Pace;
+use super::pauses::Pauses;
+use crate::worker::cuda::{Cuda, Failure, Handle, out_value};
+use crate::worker::kernels;
+use crate::worker::session::Session;
+use crate::worker::spin::PTX;
 
-/// A real driver has to compile each one.
-const MOST_FUNCTIONS: usize = 4096;
-/// A trace does not say which graph was launched, so those within this ratio of each other are one.
-const SAME_GRAPH: f64 = 1.05;
-/// What a launch took where the traces were recorded. It is part of their host times, and is made again here.
+/// A trace may have only this many different kernels, because a real driver has to compile each of them.
+const MAX_FUNCTIONS: usize = 4096;
+/// A trace does not say which graph was launched. Launches whose times are within this ratio count as one graph.
+const SAME_GRAPH_RATIO: f64 = 1.05;
+/// A launch took this long on the host where the traces were recorded. It is subtracted from each pause, because the
+/// replay's own launch takes that time again.
 const RECORDED_LAUNCH: Nanos = 4400;
-/// A trace has no sizes, and nearly all copies and fills in real ones are of a few words.
+/// Every copy and fill moves this much. A trace has no sizes, and nearly all real transfers are of a few words.
 const TRANSFER_BYTES: usize = 256;
 
+/// Describes one call to the driver.
 enum Operation {
     Launch { function: Handle, blocks: u32, threads: u32, rounds: u64 },
     Graph(Handle),
@@ -31,13 +35,15 @@ enum Operation {
     Wait,
 }
 
+/// Holds the calls of one training step, or of one request to a server.
 pub struct Step {
-    /// Each with the pause before it.
+    /// The calls, each with the pause that comes before it.
     operations: Vec<(Duration, Operation)>,
-    /// The recorded time of its kernels and graphs.
-    pub card: Duration,
+    /// The recorded time of the step's kernels and graphs.
+    pub card_time: Duration,
 }
 
+/// Holds a trace whose kernels and graphs are loaded on the card, ready to be played.
 pub struct Script {
     pub steps: Vec<Step>,
     stream: Handle,
@@ -45,15 +51,16 @@ pub struct Script {
 }
 
 impl Script {
-    pub(super) fn new(session: &mut Session, trace: &Trace) -> Result<Self> {
+    /// Loads the trace's kernels and graphs, and sizes each to take its recorded time on this card.
+    pub fn new(session: &mut Session, trace: &Trace) -> Result<Self> {
         let functions = load_functions(&session.cuda, trace)?;
-        let rounds_per_nanosecond = session.rounds_per_second()? / 1e9;
+        let rounds_per_nanosecond = kernels::rounds_per_second(session)? / 1e9;
         let rounds = |time: Nanos| (time as f64 * rounds_per_nanosecond).round() as u64;
         let (kernel, cuda) = (session.kernel()?, &session.cuda);
         let mut graphs = BTreeMap::new();
         for alike in group_graphs(trace) {
             let mean = alike.iter().sum::<Nanos>() / alike.len() as Nanos;
-            let executable = kernel.graph(cuda, rounds(mean), 1)?;
+            let executable = kernel.capture_graph(cuda, rounds(mean), 1)?;
             graphs.extend(alike.into_iter().map(|time| (time, executable)));
         }
 
@@ -74,21 +81,21 @@ impl Script {
         let is_compute = |call: &&Call| matches!(call.action, Action::Kernel { .. } | Action::Graph);
         let step = |calls: &[Call]| Step {
             operations: calls.iter().map(|call| (pause(call), operation(call))).collect(),
-            card: Duration::from_nanos(calls.iter().filter(is_compute).map(|call| call.card).sum()),
+            card_time: Duration::from_nanos(calls.iter().filter(is_compute).map(|call| call.card).sum()),
         };
         Ok(Self {
             steps: trace.steps().map(step).collect(),
-            // A blocking stream, so that a copy to the host waits for it.
-            stream: answer(|stream| cuda.cuStreamCreate(stream, 0))?,
-            buffer: answer(|address| cuda.cuMemAlloc_v2(address, 2 * TRANSFER_BYTES as u64))?,
+            // The stream is a blocking one, so that a copy to the host waits for the work on it.
+            stream: out_value(|stream| cuda.cuStreamCreate(stream, 0))?,
+            buffer: out_value(|address| cuda.cuMemAlloc_v2(address, 2 * TRANSFER_BYTES as u64))?,
         })
     }
 
-    /// Returns when the card has done the step.
-    pub fn play(&self, cuda: &Cuda, step: &Step, pace: &mut Pace) -> Result<(), Failure> {
+    /// Makes the calls of one step, and returns when the card has finished them.
+    pub fn play(&self, cuda: &Cuda, step: &Step, pauses: &mut Pauses) -> Result<(), Failure> {
         let Self { stream, buffer, .. } = *self;
         for (pause, operation) in &step.operations {
-            pace.pause(*pause);
+            pauses.pause(*pause);
             match *operation {
                 Operation::Launch { function, blocks, threads, rounds } => {
                     cuda.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, &[&rounds], 0)
@@ -109,14 +116,15 @@ impl Script {
     }
 }
 
-/// A function of its own for each of the trace's kernels, by its number.
+/// Loads a separate function for each of the trace's kernels, because the limiter keeps an estimate for each
+/// function. Returns the functions by the trace's numbers.
 fn load_functions(cuda: &Cuda, trace: &Trace) -> Result<BTreeMap<u32, Handle>> {
     let number =
         |call: &Call| if let Action::Kernel { function, .. } = call.action { Some(function) } else { None };
     let numbers: BTreeSet<_> = trace.calls.iter().filter_map(number).collect();
     ensure!(
-        numbers.len() <= MOST_FUNCTIONS,
-        "the trace has {} different kernels, and at most {MOST_FUNCTIONS} can be replayed",
+        numbers.len() <= MAX_FUNCTIONS,
+        "the trace has {} different kernels, and at most {MAX_FUNCTIONS} can be replayed",
         numbers.len()
     );
     let (head, body) =
@@ -124,15 +132,15 @@ fn load_functions(cuda: &Cuda, trace: &Trace) -> Result<BTreeMap<u32, Handle>> {
     let entries: String =
         numbers.iter().map(|number| format!(".visible .entry spin_{number}{body}")).collect();
     let image = CString::new(format!("{head}{entries}"))?;
-    let module = answer(|module| cuda.cuModuleLoadData(module, image.as_ptr()))?;
+    let module = out_value(|module| cuda.cuModuleLoadData(module, image.as_ptr()))?;
     let find = |number| {
         let name = CString::new(format!("spin_{number}"))?;
-        Ok((number, answer(|function| cuda.cuModuleGetFunction(function, module, name.as_ptr()))?))
+        Ok((number, out_value(|function| cuda.cuModuleGetFunction(function, module, name.as_ptr()))?))
     };
     numbers.into_iter().map(find).collect()
 }
 
-/// The times of the launches of each graph.
+/// Groups the times of the trace's graph launches. Each group stands for one graph.
 fn group_graphs(trace: &Trace) -> Vec<Vec<Nanos>> {
     let launches = trace.calls.iter().filter(|call| call.action == Action::Graph);
     let mut times: Vec<_> = launches.map(|call| call.card).collect();
@@ -140,7 +148,7 @@ fn group_graphs(trace: &Trace) -> Vec<Vec<Nanos>> {
     let mut groups = Vec::<Vec<Nanos>>::new();
     for time in times {
         match groups.last_mut() {
-            Some(group) if time as f64 <= group[0] as f64 * SAME_GRAPH => group.push(time),
+            Some(group) if time as f64 <= group[0] as f64 * SAME_GRAPH_RATIO => group.push(time),
             _ => groups.push(vec![time]),
         }
     }
@@ -152,7 +160,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn launches_of_nearly_equal_length_are_of_one_graph() {
+    fn launches_of_nearly_equal_length_count_as_one_graph() {
         let calls = [1040, 300, 1000, 1080, 300].map(|card| Call { host: 0, card, action: Action::Graph });
         assert_eq!(
             group_graphs(&Trace { calls: calls.into() }),

@@ -1,0 +1,220 @@
+//! Lays out a status as styled lines of a given width. It does not touch the terminal.
+//!
+//! A tenant takes one row where there is room, and four lines on a narrow screen. The columns are sized here and not
+//! by `tabwriter`, because they have colours and must shrink to fit the screen.
+
+use aliquot_share::status::{CardStatus, Status, TenantStatus};
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span};
+
+use super::cells::{self, CORES_TEXT_WIDTH, MEMORY_TEXT_WIDTH};
+use super::rates::Rates;
+use crate::output;
+
+/// On a narrower screen, each tenant takes several lines.
+const MIN_WIDTH_FOR_ROWS: usize = 78;
+/// On a screen this wide, the rows also show the peak memory and the total time throttled.
+const MIN_WIDTH_FOR_TOTALS: usize = 110;
+
+const MAX_BAR_WIDTH: usize = 24;
+const MIN_BAR_WIDTH: usize = 5;
+const THROTTLED_WIDTH: usize = 10;
+const REFUSED_WIDTH: usize = 8;
+const PEAK_WIDTH: usize = 10;
+const WAITED_WIDTH: usize = 9;
+/// A row has one space before the name, and two before each gauge.
+const SPACING: usize = 5;
+/// A larger count would not fit in its column.
+const MAX_REFUSED_SHOWN: u64 = 9_999_999;
+
+/// Returns the lines that show `status`. The rates are left out unless `before` holds an earlier status.
+pub fn lines(status: &Status, before: Option<&Status>, width: usize) -> Vec<Line<'static>> {
+    if status.cards.is_empty() {
+        return vec!["no card answers".into()];
+    }
+    let columns = Columns::fitting(width, status);
+    let mut lines = Vec::new();
+    for card in &status.cards {
+        if !lines.is_empty() {
+            lines.push(Line::default());
+        }
+        lines.extend(card_lines(card, width));
+        let tenants: Vec<_> = status.tenants.iter().filter(|tenant| tenant.card == card.uuid).collect();
+        if tenants.is_empty() {
+            lines.push(" no tenants".dim().into());
+        } else if let Some(columns) = &columns {
+            lines.push(columns.heading());
+        }
+        for tenant in tenants {
+            let rates = Rates::of(tenant, status, before).unwrap_or_default();
+            match &columns {
+                Some(columns) => lines.push(columns.row(tenant, card, rates)),
+                None => lines.extend(narrow_lines(tenant, card, rates, width)),
+            }
+            if !tenant.is_enforced {
+                lines.push("   its limit is NOT IN FORCE".red().bold().into());
+            }
+        }
+    }
+    lines
+}
+
+/// Holds the widths of the columns that depend on the screen.
+struct Columns {
+    name: usize,
+    bar: usize,
+    has_totals: bool,
+}
+
+impl Columns {
+    /// Gives the names the room that they need and the bars the rest. Returns `None` if the screen is too narrow.
+    fn fitting(width: usize, status: &Status) -> Option<Self> {
+        if width < MIN_WIDTH_FOR_ROWS {
+            return None;
+        }
+        let has_totals = width >= MIN_WIDTH_FOR_TOTALS;
+        let totals = if has_totals { PEAK_WIDTH + WAITED_WIDTH } else { 0 };
+        let fixed = SPACING + MEMORY_TEXT_WIDTH + CORES_TEXT_WIDTH + THROTTLED_WIDTH + REFUSED_WIDTH + totals;
+        let flexible = width - fixed;
+        let longest_name =
+            status.tenants.iter().map(|tenant| cells::width_of(&tenant.name)).max().unwrap_or(0);
+        let name = longest_name.max("TENANT".len()).min(flexible - 2 * MIN_BAR_WIDTH);
+        Some(Self { name, bar: ((flexible - name) / 2).min(MAX_BAR_WIDTH), has_totals })
+    }
+
+    fn heading(&self) -> Line<'static> {
+        let (name, memory, cores) = (self.name, self.bar + MEMORY_TEXT_WIDTH, self.bar + CORES_TEXT_WIDTH);
+        let mut text = format!(" {:name$}  {:memory$}  {:cores$}", "TENANT", "MEMORY", "CORES");
+        text += &format!("{:>THROTTLED_WIDTH$}{:>REFUSED_WIDTH$}", "THROTTLED", "REFUSED");
+        if self.has_totals {
+            text += &format!("{:>PEAK_WIDTH$}{:>WAITED_WIDTH$}", "PEAK", "WAITED");
+        }
+        text.dim().into()
+    }
+
+    fn row(&self, tenant: &TenantStatus, card: &CardStatus, rates: Rates) -> Line<'static> {
+        let mut line = Line::from(format!(" {}  ", cells::fit(&tenant.name, self.name)));
+        line.extend(cells::memory_gauge(tenant, card, self.bar));
+        line.push_span("  ");
+        line.extend(cells::cores_gauge(tenant, rates, self.bar));
+        let (throttled, refused) = (cells::percent(rates.throttled), tenant.refused.min(MAX_REFUSED_SHOWN));
+        line.push_span(cells::highlight_if(is_throttled(rates), format!("{throttled:>THROTTLED_WIDTH$}")));
+        line.push_span(cells::highlight_if(refused > 0, format!("{refused:>REFUSED_WIDTH$}")));
+        if self.has_totals {
+            let (peak, waited) =
+                (output::size(tenant.memory_peak), output::duration(tenant.throttled_seconds));
+            line.push_span(format!("{peak:>PEAK_WIDTH$}{waited:>WAITED_WIDTH$}"));
+        }
+        line
+    }
+}
+
+/// Returns a card's name and figures, wrapped to `width`.
+fn card_lines(card: &CardStatus, width: usize) -> Vec<Line<'static>> {
+    let title = format!("Card {}: {}", card.index, card.model);
+    let figures: [Option<Span>; 6] = [
+        Some(cells::fit(&title, cells::width_of(&title).min(width)).bold().cyan()),
+        Some(format!("{} / {} used", output::size(card.used), output::size(card.total)).into()),
+        Some(format!("{} and {:.0} cores allotted", output::size(card.allotted), card.allotted_cores).into()),
+        card.utilisation.map(|percent| format!("{percent}% busy").into()),
+        card.temperature.map(|celsius| format!("{celsius} °C").into()),
+        card.power_watts.map(|watts| format!("{watts:.0} W").into()),
+    ];
+    let separator = " · ".dim();
+    let mut lines = Vec::<Line>::new();
+    for figure in figures.into_iter().flatten() {
+        match lines.last_mut() {
+            Some(line) if line.width() + separator.width() + figure.width() <= width => {
+                line.extend([separator.clone(), figure]);
+            }
+            _ => lines.push(figure.into()),
+        }
+    }
+    lines
+}
+
+/// Returns a tenant's figures for a screen that is too narrow for a row.
+fn narrow_lines(tenant: &TenantStatus, card: &CardStatus, rates: Rates, width: usize) -> [Line<'static>; 4] {
+    const MEMORY_LABEL: &str = "   memory ";
+    let bar = width.saturating_sub(MEMORY_LABEL.len() + MEMORY_TEXT_WIDTH).min(MAX_BAR_WIDTH);
+    let labelled = |label: &'static str, rest: [Span<'static>; 3]| {
+        Line::from_iter([label.dim()].into_iter().chain(rest))
+    };
+    let throttled =
+        cells::highlight_if(is_throttled(rates), format!("{} throttled", cells::percent(rates.throttled)));
+    let refused = cells::highlight_if(tenant.refused > 0, format!("{} refused", tenant.refused));
+    [
+        format!(" {}", cells::fit(&tenant.name, width.saturating_sub(1))).bold().into(),
+        labelled(MEMORY_LABEL, cells::memory_gauge(tenant, card, bar)),
+        labelled("   cores  ", cells::cores_gauge(tenant, rates, bar)),
+        labelled("   ", [throttled, ", ".into(), refused]),
+    ]
+}
+
+/// Returns whether the throttled time is shown as more than 0%.
+fn is_throttled(rates: Rates) -> bool {
+    rates.throttled.is_some_and(|percent| percent >= 0.5)
+}
+
+#[cfg(test)]
+mod tests {
+    use aliquot_share::{Bytes, Uuid};
+
+    use super::*;
+
+    fn status(name: &str, seconds: u64) -> Status {
+        let card = CardStatus {
+            uuid: Uuid(1),
+            index: 0,
+            model: "Simulated A100 80GB".into(),
+            total: Bytes(80 << 30),
+            used: Bytes(2 << 30),
+            allotted: Bytes(4 << 30),
+            allotted_cores: 12.5,
+            utilisation: Some(10),
+            temperature: None,
+            power_watts: Some(61.2),
+        };
+        let tenant = TenantStatus {
+            name: name.into(),
+            card: Uuid(1),
+            memory_limit: Some(Bytes(4 << 30)),
+            memory_used: Bytes(2 << 30),
+            memory_peak: Bytes(3 << 30),
+            cores_limit: Some(12.5),
+            refused: 7,
+            busy_seconds: Some(0.1 * seconds as f64),
+            throttled_seconds: 0.45 * seconds as f64,
+            is_enforced: false,
+        };
+        Status { version: 1, unix_ms: 1000 * seconds, cards: vec![card], tenants: vec![tenant] }
+    }
+
+    #[test]
+    fn every_figure_fits_from_32_columns_and_no_escape_code_gets_through() {
+        let name = "機械学習/a-very-long-name-of-a-pod-7d9f8b6c5-x2x9z/\u{1b}[2Jserver";
+        for width in 0..200 {
+            let lines = lines(&status(name, 12), Some(&status(name, 10)), width);
+            let text = Vec::from_iter(lines.iter().map(Line::to_string)).join("\n");
+            assert!(!text.contains('\u{1b}'));
+            let has_all = ["2.0 GiB / 4.0 GiB", "10% / 12.5%", "45%", "server", "NOT IN FORCE"]
+                .map(|figure| text.contains(figure));
+            assert!(
+                width < 32 || has_all == [true; 5] && lines.iter().all(|line| line.width() <= width),
+                "{width}:\n{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_rate_needs_an_earlier_figure_of_the_same_tenant() {
+        let now = status("web", 10);
+        let restarted = Status { unix_ms: 9000, ..status("web", 500) };
+        for before in [None, Some(&now), Some(&status("other", 9)), Some(&restarted)] {
+            assert!(
+                Rates::of(&now.tenants[0], &now, before)
+                    .is_none_or(|rates| rates.busy.or(rates.throttled).is_none())
+            );
+        }
+    }
+}
