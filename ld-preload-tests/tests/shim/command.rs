@@ -4,6 +4,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::time::Instant;
 
 use ld_preload_tests::*;
 
@@ -14,9 +15,13 @@ fn card_size_mib(command: &mut Command) -> u64 {
 
 #[test]
 fn the_demo_shows_that_shares_hold_and_says_that_its_card_is_simulated() {
-    let _turn = wall_clock_turn();
-    let rig = Rig::new("");
-    let screen = stdout_of(&mut rig.aliquot("demo"));
+    let _lock = lock_timed_tests();
+    let machine = TestMachine::new("");
+    let mut demo = machine.aliquot("demo");
+    let started = Instant::now();
+    let (screen, stalls) = stdout_and_stalls_of(&mut demo);
+    // A tenant that the host has stalled launches nothing, so the lower bounds apply to the rest of the time.
+    let unstalled = 1.0 - stalls.div_duration_f64(started.elapsed());
     let (without, with) = screen.split_once("With aliquot").unwrap();
     // The last figure before each bar is what was received.
     let received = |part: &str| -> Vec<f64> {
@@ -28,14 +33,16 @@ fn the_demo_shows_that_shares_hold_and_says_that_its_card_is_simulated() {
     assert!(without.contains("SIMULATED") && received(without)[0] > 15_000.0, "{screen}");
     let [memory_a, time_a, memory_b, time_b] = received(with)[..] else { panic!("{screen}") };
     assert_eq!((memory_a, memory_b), (4096.0, 8192.0));
-    assert!((time_a - 30.0).abs() < 8.0 && (time_b - 60.0).abs() < 8.0, "{screen}");
+    for (time, share) in [(time_a, 30.0), (time_b, 60.0)] {
+        assert!(((share - 8.0) * unstalled..share + 8.0).contains(&time), "{unstalled}:\n{screen}");
+    }
 }
 
 #[test]
 fn the_program_keeps_the_pid_arguments_and_variables_and_decides_the_exit_status() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let shell = |script| {
-        let mut command = rig.aliquot("run --memory 1Gi -- sh -c");
+        let mut command = machine.aliquot("run --memory 1Gi -- sh -c");
         command.args([script, "sh", "--cores", "a b"]).env("KEPT", "yes");
         command
     };
@@ -49,10 +56,10 @@ fn the_program_keeps_the_pid_arguments_and_variables_and_decides_the_exit_status
 
 #[test]
 fn run_keeps_the_callers_signal_dispositions() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     for trap in ["", "trap '' PIPE HUP;"] {
         let ignored = |prefix: &str| {
-            let mut shell = rig.tenant("").command("sh");
+            let mut shell = machine.tenant("").command("sh");
             stdout_of(
                 shell
                     .args(["-c", &format!("{trap} {prefix} grep SigIgn /proc/self/status")])
@@ -65,19 +72,22 @@ fn run_keeps_the_callers_signal_dispositions() {
 
 #[test]
 fn the_share_applies_to_grandchildren() {
-    let rig = Rig::new("");
-    assert_eq!(card_size_mib(rig.aliquot("run --memory 2Gi -- sh -c").arg("cd / && env \"$0\"; true")), 2048);
+    let machine = TestMachine::new("");
+    assert_eq!(
+        card_size_mib(machine.aliquot("run --memory 2Gi -- sh -c").arg("cd / && env \"$0\"; true")),
+        2048
+    );
 }
 
 #[test]
 fn neither_a_variable_nor_a_second_run_can_raise_the_share() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     for (inner, seen) in [("1Gi", 1024), ("50%", 2048)] {
         assert_eq!(
-            card_size_mib(&mut rig.aliquot(&format!("run --memory 2Gi -- env ALIQUOT_MEMORY={inner}"))),
+            card_size_mib(&mut machine.aliquot(&format!("run --memory 2Gi -- env ALIQUOT_MEMORY={inner}"))),
             seen
         );
-        let mut nested = rig.aliquot("run --memory 2Gi --");
+        let mut nested = machine.aliquot("run --memory 2Gi --");
         assert_eq!(
             card_size_mib(nested.arg(release_binary("aliquot")).args(["run", "--memory", inner, "--"])),
             seen
@@ -87,9 +97,9 @@ fn neither_a_variable_nor_a_second_run_can_raise_the_share() {
 
 #[test]
 fn separate_runs_share_the_simulated_card() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     let simulated = |flags| {
-        let mut command = rig.aliquot(&format!("run --simulate {flags} --"));
+        let mut command = machine.aliquot(&format!("run --simulate {flags} --"));
         command.env_remove("SIMULATED_GPU_DIR").env_remove("LD_LIBRARY_PATH");
         Probe::start(command.arg(probe_program(Route::Linked))).with_context()
     };
@@ -97,7 +107,7 @@ fn separate_runs_share_the_simulated_card() {
     first.ok("fill");
     second.ok("fill");
 
-    let status = stdout_of(rig.aliquot("simulator status").env_remove("SIMULATED_GPU_DIR"));
+    let status = stdout_of(machine.aliquot("simulator status").env_remove("SIMULATED_GPU_DIR"));
     assert!(
         status.contains("3072 of 16384 MiB") && status.contains(&format!("PID {}: 2048 MiB", first.pid())),
         "{status}"
@@ -106,12 +116,12 @@ fn separate_runs_share_the_simulated_card() {
 
 #[test]
 fn a_new_run_removes_only_the_ledgers_that_nobody_has_open() {
-    let rig = Rig::new("");
-    let (living, finished) = (rig.tenant("--memory 1Gi"), rig.tenant("--memory 1Gi"));
+    let machine = TestMachine::new("");
+    let (living, finished) = (machine.tenant("--memory 1Gi"), machine.tenant("--memory 1Gi"));
     let _probe = living.cuda();
     drop(finished.cuda());
 
-    rig.tenant("--memory 1Gi");
+    machine.tenant("--memory 1Gi");
 
     assert_eq!(
         [&living, &finished].map(|tenant| std::path::Path::new(tenant.variable("ALIQUOT_LEDGER")).exists()),
@@ -122,7 +132,7 @@ fn a_new_run_removes_only_the_ledgers_that_nobody_has_open() {
 
 #[test]
 fn bad_input_is_named_and_nothing_runs() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     for (words, status, parts) in [
         ("run --memory 4096 -- echo", 2, ["--memory", "\"4096Mi\""]),
         ("run --memory -1 -- echo", 2, ["--memory", "negative"]),
@@ -133,7 +143,7 @@ fn bad_input_is_named_and_nothing_runs() {
         ("docker --cores 30 -- busybox", 125, ["`run`", "aliquot docker"]),
         ("install /proc/aliquot", 125, ["cannot create", "/proc/aliquot"]),
     ] {
-        let (exited, message) = failure_of(&mut rig.aliquot(words));
+        let (exited, message) = failure_of(&mut machine.aliquot(words));
         assert!(
             exited == status && parts.iter().all(|part| message.contains(part)),
             "{words}: {exited} {message}"
@@ -143,22 +153,22 @@ fn bad_input_is_named_and_nothing_runs() {
 
 #[test]
 fn a_share_flag_after_the_programs_name_gets_a_warning() {
-    let rig = Rig::new("");
-    let stderr = |words| String::from_utf8(rig.aliquot(words).output().unwrap().stderr).unwrap();
+    let machine = TestMachine::new("");
+    let stderr = |words| String::from_utf8(machine.aliquot(words).output().unwrap().stderr).unwrap();
     assert!(stderr("run --cores 30 true --memory=2Gi").contains("--memory comes after \"true\""));
     assert_eq!(stderr("run --cores 30 -- true --memory=2Gi"), "");
 }
 
 #[test]
 fn a_home_that_others_can_write_to_is_refused() {
-    let rig = Rig::new("");
-    let (_, message) = failure_of(rig.aliquot("run --cores 30 -- true").env("ALIQUOT_HOME", "/tmp"));
+    let machine = TestMachine::new("");
+    let (_, message) = failure_of(machine.aliquot("run --cores 30 -- true").env("ALIQUOT_HOME", "/tmp"));
     assert!(message.contains("ALIQUOT_HOME is not usable"), "{message}");
 }
 
 #[test]
 fn a_folder_after_simulate_is_used_or_else_the_error_asks_for_an_equals_sign() {
-    let (default, named) = (Rig::new(""), Rig::new("--models Named"));
+    let (default, named) = (TestMachine::new(""), TestMachine::new("--models Named"));
     let dir = named.machine_dir();
     let aliquot = |words: &str| default.aliquot(&words.replace("DIR", dir.to_str().unwrap()));
     for words in ["top --simulate DIR --json", "check --simulate DIR --only view"] {
@@ -172,18 +182,18 @@ fn a_folder_after_simulate_is_used_or_else_the_error_asks_for_an_equals_sign() {
 
 #[test]
 fn docker_mounts_the_trace_file_and_names_it_in_the_container() {
-    let rig = Rig::new("");
+    let machine = TestMachine::new("");
     // In Docker's place, `echo` prints the arguments that Docker would get.
-    std::os::unix::fs::symlink("/bin/echo", rig.scratch().join("docker")).unwrap();
+    std::os::unix::fs::symlink("/bin/echo", machine.scratch().join("docker")).unwrap();
     let run_with_trace = |trace: &str| {
-        let mut command = rig.aliquot("docker --cores 30 -- run image");
-        command.current_dir(rig.scratch()).env("PATH", rig.scratch()).env("ALIQUOT_TRACE", trace);
+        let mut command = machine.aliquot("docker --cores 30 -- run image");
+        command.current_dir(machine.scratch()).env("PATH", machine.scratch()).env("ALIQUOT_TRACE", trace);
         let output = command.output().unwrap();
         assert!(output.status.success(), "{output:?}");
         [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap())
     };
 
-    let trace = rig.scratch().join("job.trace");
+    let trace = machine.scratch().join("job.trace");
     let [arguments, _] = run_with_trace("job.trace");
     let mount = format!("--mount type=bind,\"source={}\",target=/dev/aliquot-trace ", trace.display());
     assert!(arguments.contains(&mount) && trace.is_file(), "{arguments}");
