@@ -37,6 +37,15 @@ fn assert_layers(folder: &str, layers: &[&[&str]]) {
     assert!(!all.is_empty() && upward.is_empty(), "{folder} imports from later layers: {upward:#?}");
 }
 
+/// Checks that no import leads from one group of files to another. `group` names a file's group, if it is in one.
+#[track_caller]
+fn assert_apart(folder: &str, group: fn(&[String]) -> Option<&String>) {
+    let all = roots(folder).into_iter().flat_map(|root| imports(&root));
+    let across = all.filter(|import| group(&import.from).zip(group(&import.to)).is_some_and(|(a, b)| a != b));
+    let across = Vec::from_iter(across.map(|import| import.to_string()));
+    assert!(across.is_empty(), "parts of {folder} that must stay apart import each other: {across:#?}");
+}
+
 #[test]
 fn no_crate_has_an_import_circle() {
     let mut found = Vec::new();
@@ -66,4 +75,22 @@ fn the_webhook_is_parse_then_plan_then_apply() {
         "webhook",
         &[&base, &["parse"], &["plan"], &["apply"], &["cluster"], &["controllers"], &callers],
     );
+}
+
+#[test]
+fn the_shim_is_base_then_state_then_ops_then_hooks() {
+    assert_layers("shim", &[&["base"], &["state"], &["ops"], &["hooks"]]);
+}
+
+#[test]
+fn the_agents_modes_and_its_observer_build_on_the_rest_and_not_on_each_other() {
+    let base = ["files", "options", "readiness"];
+    assert_layers("agent", &[&base, &["inventory", "kubelet", "inject"], &["agent"], &["modes", "observe"]]);
+    assert_apart("agent", |file| file.first().filter(|top| ["modes", "observe"].contains(&top.as_str())));
+}
+
+#[test]
+fn subcommands_build_on_the_rest_and_not_on_each_other() {
+    assert_layers("injector", &[&["output"], &["host"], &["worker"], &["flags"], &["commands"]]);
+    assert_apart("injector", |file| file.get(1).filter(|_| file[0] == "commands"));
 }

@@ -84,7 +84,7 @@ fn run_with_seed(seed: u64) {
             history.push(format!("{chosen}: {}", workers[chosen].step(&mut random)));
         }
 
-        ledger.forget_the_dead();
+        ledger.reap();
         let on_card = machine.card(0);
         let mut in_ledger =
             Vec::from_iter(ledger.holders(card).iter().map(|holder| (holder.pid, holder.held.0)));

@@ -1,4 +1,5 @@
-//! The names of the first release, as aliases and thin wrappers around [`crate::limiter`]. It is `pacing` outside.
+//! The limiter's interface in the first release, as aliases and thin wrappers around [`crate::limiter`]. Other crates
+//! see this module as `aliquot_share::pacing`. Nothing in this repository uses it.
 
 #![allow(deprecated, reason = "the wrappers name each other")]
 
@@ -17,34 +18,34 @@ use crate::limiter::{
 pub use crate::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 impl Allowance<'_> {
-    /// Whether the tenant has card time in hand.
+    /// An earlier name for [`Self::has_credit`].
     #[deprecated(note = "use `has_credit`")]
     pub fn has_savings(self, now: Nanos) -> bool {
         self.has_credit(now)
     }
 
-    /// Cuts the debt to what a launch need not wait for.
+    /// An earlier name for [`Self::cap_debt`].
     #[deprecated(note = "use `cap_debt`")]
     pub fn forgive(self, now: Nanos) {
         self.cap_debt(now);
     }
 }
 
-/// Launches of one kind take about as long as each other.
+/// Identifies a kind of launch. Launches of one kind are expected to take about the same time.
 pub trait Kind: Copy + Eq + Hash {
-    /// Stands for all the kinds that run the same code.
+    /// Returns a value that is the same for all kinds that run the same code.
     fn family(self) -> Self;
 }
 
-/// What a process is held to on one card.
+/// The limits of a process on one card.
 pub struct Terms<'a> {
-    /// Each applies. With none, launches are only announced.
+    /// The token buckets, which must all allow a launch. With none, launches are only published.
     pub allowances: Vec<Allowance<'a>>,
     /// Whether it may take time that others leave idle.
     pub may_burst: bool,
-    /// Whom it yields to, or who yields to it.
+    /// Whether the process yields to others, or others yield to it.
     pub priority: Priority,
-    /// Where it tells its neighbours of its work.
+    /// The record in which the process tells its neighbours about its work.
     pub notice: &'a Notice,
 }
 
@@ -55,7 +56,7 @@ impl<'a> From<Terms<'a>> for LimiterConfig<'a> {
     }
 }
 
-/// A launch that asks to go, for as often as it must ask.
+/// A launch that asks to go. The same value is passed again after each wait.
 #[derive(Clone, Copy)]
 pub struct Launch<K> {
     kind: K,
@@ -79,15 +80,15 @@ impl<K> Launch<K> {
 /// A launch may go.
 #[derive(Clone, Copy, Debug)]
 pub struct Admission {
-    /// If there, the launch is to be timed and then given to [`Pacer::finish`] or [`Pacer::abandon`].
+    /// If this is set, the launch must be timed, and then passed to [`Pacer::finish`] or [`Pacer::abandon`].
     pub timing: Option<TimingId>,
-    /// If there, the thread need not ask for its next launches.
+    /// If this is set, the thread need not ask before its next launches.
     pub lease: Option<Lease>,
-    /// Every thread is to give up its lease.
+    /// Whether every thread must give up its lease.
     pub recalls_leases: bool,
 }
 
-/// Leave to launch without asking. What is launched goes to [`Pacer::report`] later.
+/// A thread's permission to launch without asking. It must pass what it launches to [`Pacer::report`] later.
 #[derive(Clone, Copy, Debug)]
 pub struct Lease {
     /// The weight that may be launched, of all kinds together.
@@ -99,7 +100,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// For a process that is not paced.
+    /// The lease of a process that has no limit.
     pub const ENDLESS: Self = Self { length: 0, weight: Some(0), price: 0 };
 }
 
@@ -116,7 +117,7 @@ pub struct Sample {
     pub longest_unwatched: Nanos,
 }
 
-/// What the caller has told a [`Pacer`], for the limiter to ask for.
+/// The input that the caller has given to a [`Pacer`]. It serves as the limiter's [`Host`].
 #[derive(Default)]
 struct Told {
     now: Nanos,
@@ -156,17 +157,17 @@ impl Host for Told {
     }
 }
 
-/// One process on one card. It takes no turns, since its notice has no room for them.
+/// The limiter of one process on one card. It takes no turns, because a version 1 record has no fields for them.
 #[deprecated(note = "the shim's own interface is `limiter::Limiter`")]
 pub struct Pacer<'a, K> {
-    /// Whether processes without a notice are keeping the card busy.
+    /// Whether unmanaged processes are keeping the card busy.
     pub has_strangers: bool,
-    /// Whether a neighbour waits on this process's notice.
+    /// Whether a neighbour is waiting for this process's work to end.
     pub is_watched: bool,
     limiter: Limiter<'a>,
     told: Told,
     kinds: FxHashMap<K, bool>,
-    /// The latest `others` is asked for only with these.
+    /// The neighbours' demand is needed only for a burst or at low priority.
     qos: Qos,
     has_neighbours: bool,
     next_tick: Nanos,
@@ -259,13 +260,13 @@ impl<'a, K: Kind> Pacer<'a, K> {
             .push((timing, Some(Ran { span: (began, ended.max(began)), was_idle: false })));
     }
 
-    /// For a launch that could not be timed after all.
+    /// Gives up on a timing that could not be made.
     pub fn abandon(&mut self, timing: TimingId) {
         self.abandoned = self.abandoned.map(|count| count.saturating_add(1));
         self.limiter.abandon(timing, self.abandoned >= Some(crate::limiter::tuning::IN_A_ROW));
     }
 
-    /// For when every timing that has ended has just been given to [`Self::finish`].
+    /// Must be called just after every finished timing has been passed to [`Self::finish`].
     pub fn note_unfinished(&mut self, now: Nanos) {
         self.told.now = now;
         let others = usize::from(self.has_strangers || self.has_neighbours);
@@ -282,7 +283,7 @@ impl<'a, K: Kind> Pacer<'a, K> {
         self.is_watched || self.qos.priority == Priority::High
     }
 
-    /// For when the program has waited for the card, and its timings have been read.
+    /// Must be called after the program has waited for the card and its timings have been read.
     pub fn note_waited(&mut self, now: Nanos) {
         self.told.now = now;
         self.limiter.note_synchronized(&self.told, Spent::default(), crate::limiter::Awaited::Context);

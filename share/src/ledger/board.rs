@@ -32,7 +32,7 @@ pub struct OwnRecord {
 }
 
 /// An earlier name for [`OwnRecord`].
-// Use `OwnRecord`.
+#[deprecated(note = "use `OwnRecord`")]
 pub type Posted = OwnRecord;
 
 /// Another process's activity record.
