@@ -8,7 +8,11 @@ static int card;
 
 // Creates and releases a block in the host's memory, and prints the status of each call.
 static void use_driver(void) {
-    struct { int pinned, handle_types, where, node; u64 rest[2]; } on_host = {1, 0, 3, card};
+    struct {
+        int pinned, handle_types, where, node;
+        u64 rest[2];
+    } on_host = {1, 0, 3, card};
+
     void *context, *block = NULL;
     printf("%d", CU(cuInit, 2000, 0));
     printf(" %d", CU(cuDevicePrimaryCtxRetain, 7000, &context, card));

@@ -13,7 +13,9 @@
 #include <sys/wait.h>
 
 static u64 count, extra;
+
 enum { KERNELS = 64 };
+
 static void *context, *kernel, *kernels[KERNELS];
 
 static double clock_of(clockid_t clock) {
@@ -86,7 +88,8 @@ static u64 start(char *self) {
 static u64 runtime(void) {
     char text[KERNELS * 60] = ".version 6.0\n", name[16], *other = calloc(extra + 1, 1024);
     void *library, *stream;
-    for (int index = 0; index < KERNELS; index++) sprintf(text + strlen(text), ".entry spin%d(.param .u64 ns) {}\n", index);
+    for (int index = 0; index < KERNELS; index++)
+        sprintf(text + strlen(text), ".entry spin%d(.param .u64 ns) {}\n", index);
     MUST(CU(cuLibraryLoadData, 12000, &library, text, NULL, NULL, 0, NULL, NULL, 0));
     for (int index = 0; index < KERNELS; index++)
         MUST((sprintf(name, "spin%d", index), CU(cuLibraryGetKernel, 12000, &kernels[index], library, name)));

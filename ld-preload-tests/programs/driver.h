@@ -15,6 +15,7 @@
 
 typedef int (*Function)();
 typedef unsigned long u64;
+
 enum { OUT_OF_MEMORY = 2, PER_THREAD = 2 };
 
 // How functions are found, unless the program is built with -DLINKED:
@@ -26,6 +27,7 @@ enum { OUT_OF_MEMORY = 2, PER_THREAD = 2 };
 static const char *route;
 
 static int is(const char *a, const char *b) { return strcmp(a, b) == 0; }
+
 static int starts_with(const char *text, const char *prefix) { return strncmp(text, prefix, strlen(prefix)) == 0; }
 
 // Finds a function of the driver by the chosen route.
@@ -46,13 +48,25 @@ static Function find(const char *symbol, int version, Function linked) {
 }
 
 #ifdef LINKED
-#define LINK(symbol) ({ extern int symbol(); symbol; })
+#define LINK(symbol)         \
+    ({                       \
+        extern int symbol(); \
+        symbol;              \
+    })
 #else
 #define LINK(symbol) NULL
 #endif
-#define CU(symbol, version, ...) ({                                  \
-    static Function found_;                                          \
-    if (!found_) found_ = find(#symbol, version, LINK(symbol));      \
-    found_(__VA_ARGS__);                                             \
-})
-#define MUST(call) ({ int status = (call); if (status) { fprintf(stderr, "%s: %d\n", #call, status); exit(1); } })
+#define CU(symbol, version, ...)                                    \
+    ({                                                              \
+        static Function found_;                                     \
+        if (!found_) found_ = find(#symbol, version, LINK(symbol)); \
+        found_(__VA_ARGS__);                                        \
+    })
+#define MUST(call)                                      \
+    ({                                                  \
+        int status = (call);                            \
+        if (status) {                                   \
+            fprintf(stderr, "%s: %d\n", #call, status); \
+            exit(1);                                    \
+        }                                               \
+    })

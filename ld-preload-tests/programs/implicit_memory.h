@@ -25,14 +25,18 @@ static int new_kernels(u64 count, u64 own_libraries) {
 static int touch(u64 bytes) {
     static void *module, *function;
     void *memory = malloc(bytes);
-    if (!module) MUST(CU(cuModuleLoadData, 2000, &module, ".version 6.0\n.entry touch(.param .u64 p, .param .u64 n) {}"));
+    if (!module)
+        MUST(CU(cuModuleLoadData, 2000, &module, ".version 6.0\n.entry touch(.param .u64 p, .param .u64 n) {}"));
     if (!function) MUST(CU(cuModuleGetFunction, 2000, &function, module, "touch"));
     return CU(cuLaunchKernel, 4000, function, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&memory, &bytes}, NULL);
 }
 
 // Prefetches memory to `location`. If `address` is 0, the memory comes from malloc.
 static int prefetch(u64 bytes, u64 version, u64 address) {
-    struct { int where, id; } to = {location.where, location.id};
+    struct {
+        int where, id;
+    } to = {location.where, location.id};
+
     address = address ?: (u64)malloc(bytes);
     return version == 2 ? CU(cuMemPrefetchAsync_v2, 12020, address, bytes, to, 0, NULL)
                         : CU(cuMemPrefetchAsync, 8000, address, bytes, location.id, NULL);
@@ -43,7 +47,8 @@ static int prefetch(u64 bytes, u64 version, u64 address) {
 static int free_behind_kernel(u64 bytes, u64 microseconds) {
     void *module, *stream = new_stream();
     u64 address;
-    MUST(CU(cuModuleLoadData, 2000, &module, ".version 6.0\n.entry meet(.param .u64 ns) {}\n.entry spin(.param .u64 ns) {}"));
+    MUST(CU(cuModuleLoadData, 2000, &module,
+            ".version 6.0\n.entry meet(.param .u64 ns) {}\n.entry spin(.param .u64 ns) {}"));
     MUST(CU(cuModuleGetFunction, 2000, &kernel, module, microseconds ? "spin" : "meet"));
     return CU(cuMemAllocAsync, 11020, &address, bytes, stream) ?: launch("kernel", microseconds, stream)
         ?: CU(cuMemFreeAsync, 11020, address, stream);

@@ -17,15 +17,28 @@ static int launch(const char *how, u64 microseconds, void *stream) {
     u64 nanoseconds = microseconds * 1000;
     void *parameters[] = {&nanoseconds};
     spin_kernel();
-    struct { unsigned grid[3], block[3], shared; void *stream, *attributes; unsigned count; } config =
-        {{1, 1, 1}, {32, 1, 1}, 0, stream, NULL, 0};
+
+    struct {
+        unsigned grid[3], block[3], shared;
+        void *stream, *attributes;
+        unsigned count;
+    } config = {{1, 1, 1}, {32, 1, 1}, 0, stream, NULL, 0};
+
     if (is(how, "ex")) return CU(cuLaunchKernelEx, 11060, &config, kernel, parameters, NULL);
-    if (is(how, "large-grid")) return CU(cuLaunchKernel, 4000, kernel, 65536, 4, 1, 1024, 1, 1, 0, stream, parameters, NULL);
-    if (is(how, "per-thread")) return CU(cuLaunchKernel_ptsz, 7000, kernel, 1, 1, 1, 32, 1, 1, 0, NULL, parameters, NULL);
-    struct { void *function; unsigned grid[3], block[3], shared; void *stream, **parameters; } on_card =
-        {kernel, {1, 1, 1}, {32, 1, 1}, 0, stream, parameters};
+    if (is(how, "large-grid"))
+        return CU(cuLaunchKernel, 4000, kernel, 65536, 4, 1, 1024, 1, 1, 0, stream, parameters, NULL);
+    if (is(how, "per-thread"))
+        return CU(cuLaunchKernel_ptsz, 7000, kernel, 1, 1, 1, 32, 1, 1, 0, NULL, parameters, NULL);
+
+    struct {
+        void *function;
+        unsigned grid[3], block[3], shared;
+        void *stream, **parameters;
+    } on_card = {kernel, {1, 1, 1}, {32, 1, 1}, 0, stream, parameters};
+
     if (is(how, "multi-device")) return CU(cuLaunchCooperativeKernelMultiDevice, 9000, &on_card, 1, 0);
-    if (is(how, "cooperative")) return CU(cuLaunchCooperativeKernel, 9000, kernel, 1, 1, 1, 32, 1, 1, 0, stream, parameters);
+    if (is(how, "cooperative"))
+        return CU(cuLaunchCooperativeKernel, 9000, kernel, 1, 1, 1, 32, 1, 1, 0, stream, parameters);
     return CU(cuLaunchKernel, 4000, kernel, 1, 1, 1, 32, 1, 1, 0, stream, parameters, NULL);
 }
 
@@ -75,7 +88,11 @@ static u64 microseconds_now(void) {
 //   varying                    gives each kernel a random length, with `microseconds` as the mean
 //   no-context                 launches from a thread that has no current context
 //   meet, nccl                 launches a collective with that name, which waits on the card for another process's
-struct work { char how[32]; u64 microseconds, launches_per_wait, period; void *context; };
+struct work {
+    char how[32];
+    u64 microseconds, launches_per_wait, period;
+    void *context;
+};
 
 // These count from the last call of statistics().
 static _Atomic u64 launches, slow_launches, requests;
@@ -98,7 +115,10 @@ static void *launch_forever(void *argument) {
     unsigned seed = 1;
     MUST(CU(cuCtxSetCurrent, 4000, work->context));
     void *streams[] = {new_stream(), new_stream(), new_stream(), new_stream()};
-    u64 stream_count = is(work->how, "two-streams") ? 2 : is(work->how, "four-streams") ? 4 : 1, due = microseconds_now();
+    u64 stream_count = is(work->how, "two-streams")    ? 2
+                       : is(work->how, "four-streams") ? 4
+                                                       : 1,
+        due = microseconds_now();
     if (is(work->how, "graph")) {
         MUST(capture(&graph, work->microseconds, 20, 0));
         MUST(CU(cuGraphInstantiateWithFlags, 11040, &executable, graph, 0ul));
@@ -128,7 +148,8 @@ static int spin(const char *how, u64 microseconds, u64 launches_per_wait, u64 pe
     snprintf(work->how, sizeof work->how, "%s", how);
     if (is(how, "meet") || is(how, "nccl")) {
         void *module;
-        MUST(CU(cuModuleLoadData, 2000, &module, ".version 6.0\n.entry meet(.param .u64 ns) {}\n.entry nccl(.param .u64 ns) {}"));
+        MUST(CU(cuModuleLoadData, 2000, &module,
+                ".version 6.0\n.entry meet(.param .u64 ns) {}\n.entry nccl(.param .u64 ns) {}"));
         MUST(CU(cuModuleGetFunction, 2000, &kernel, module, how));
     }
     spin_kernel();

@@ -1,7 +1,8 @@
 // Asks dlsym for cuInit in every way, from the program and from a plugin, and prints each result.
 //
 // Usage: lookups PLUGIN local|global, where the second word is the scope in which the plugin is loaded.
-// Built with -DPLUGIN, this file is the plugin. Built with -DDRIVER, it is an unrelated library that also defines cuInit.
+// Built with -DPLUGIN, this file is the plugin. Built with -DDRIVER, it is an unrelated
+// library that also defines cuInit.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>

@@ -39,8 +39,10 @@ static int fill(u64 size, u64 smallest) {
     u64 address;
     while (size >= smallest) {
         int status = CU(cuMemAlloc_v2, 3020, &address, size);
-        if (status == OUT_OF_MEMORY) size /= 2;
-        else if (status) return status;
+        if (status == OUT_OF_MEMORY)
+            size /= 2;
+        else if (status)
+            return status;
     }
     return 0;
 }
@@ -82,8 +84,16 @@ static int nvml(const char *what, int index, u64 *answer) {
         return status;
     }
     if (is(what, "nvml-details")) {
-        struct { unsigned pid; u64 memory, rest[2]; } rows[8] = {0};
-        struct { unsigned version, mode, count; void *rows; } list = {24 | 1 << 24, 0, 8, rows};
+        struct {
+            unsigned pid;
+            u64 memory, rest[2];
+        } rows[8] = {0};
+
+        struct {
+            unsigned version, mode, count;
+            void *rows;
+        } list = {24 | 1 << 24, 0, 8, rows};
+
         int status = NVML(nvmlDeviceGetRunningProcessDetailList, device, &list);
         answer[0] = list.count, answer[1] = rows[0].pid, answer[2] = rows[0].memory;
         return status;
@@ -92,19 +102,34 @@ static int nvml(const char *what, int index, u64 *answer) {
         unsigned count = 8, pids[8] = {0};
         u64 statistics[7] = {0};
         int status = NVML(nvmlDeviceGetAccountingPids, device, &count, pids)
-            ?: NVML(nvmlDeviceGetAccountingStats, device, pids[0], statistics);
+                         ?: NVML(nvmlDeviceGetAccountingStats, device, pids[0], statistics);
         answer[0] = count, answer[1] = pids[0], answer[2] = statistics[1];
         return status;
     }
     if (is(what, "nvml-samples")) {
-        struct { u64 timestamp; unsigned pid, percents[6]; } rows[8] = {0};
-        struct { unsigned version, count; u64 after; void *rows; } list = {24 | 1 << 24, 8, 0, rows};
+        struct {
+            u64 timestamp;
+            unsigned pid, percents[6];
+        } rows[8] = {0};
+
+        struct {
+            unsigned version, count;
+            u64 after;
+            void *rows;
+        } list = {24 | 1 << 24, 8, 0, rows};
+
         int status = NVML(nvmlDeviceGetProcessesUtilizationInfo, device, &list);
         answer[0] = list.count, answer[1] = rows[0].pid, answer[2] = rows[0].percents[0];
         return status;
     }
     if (!is(what, "nvml-processes")) return UNKNOWN_COMMAND;
-    struct { unsigned pid; u64 memory; unsigned instances[2]; } rows[8] = {0};
+
+    struct {
+        unsigned pid;
+        u64 memory;
+        unsigned instances[2];
+    } rows[8] = {0};
+
     unsigned count = 8;
     int status = NVML(nvmlDeviceGetComputeRunningProcesses_v3, device, &count, rows);
     answer[0] = count, answer[1] = rows[0].pid, answer[2] = rows[0].memory;
@@ -126,7 +151,8 @@ static int run_context_command(const char *command, u64 a, u64 *answer) {
     if (is(command, "primary-context"))
         return CU(cuDevicePrimaryCtxRetain, 7000, &context, device) ?: CU(cuCtxSetCurrent, 4000, context);
     if (is(command, "enter-green"))  // the token of an allocation of the kind "green"
-        return CU(cuCtxFromGreenCtx, 12040, &context, ((struct allocation *)a)->handle) ?: CU(cuCtxSetCurrent, 4000, context);
+        return CU(cuCtxFromGreenCtx, 12040, &context, ((struct allocation *)a)->handle)
+                   ?: CU(cuCtxSetCurrent, 4000, context);
 
     // These end the current context, or a device's primary context.
     if (is(command, "destroy")) return kernel = NULL, CU(cuCtxDestroy_v2, 4000, context);
@@ -151,7 +177,8 @@ static int run_memory_command(const char *command, u64 a, u64 b, u64 c, u64 *ans
     // memory_kinds.h
     if (starts_with(command, "take-")) return allocate_kind(command + strlen("take-"), a, answer);
     if (is(command, "give")) return free_token(a);
-    if (starts_with(command, "allocate-")) return allocate_kind(command + strlen("allocate-"), a, answer);  // bytes -> token
+    if (starts_with(command, "allocate-"))
+        return allocate_kind(command + strlen("allocate-"), a, answer);  // bytes -> token
     if (is(command, "free-token")) return free_token(a);  // token
     if (is(command, "place")) return location.where = a, location.id = b, 0;  // the type and id of a CUmemLocation
     if (is(command, "trim")) return trim();

@@ -15,7 +15,7 @@ int main(void) {
                 int status = -1, result = resolve(name, &function, version, flags, &status);
                 Dl_info info = {.dli_sname = "-", .dli_fname = "/-"};
                 if (function) dladdr(function, &info);
-                printf("%s %d %lu %d %d %s %s\n", name, version, flags, result, status,
-                       info.dli_sname ?: "?", strrchr(info.dli_fname, '/') + 1);
+                printf("%s %d %lu %d %d %s %s\n", name, version, flags, result, status, info.dli_sname ?: "?",
+                       strrchr(info.dli_fname, '/') + 1);
             }
 }

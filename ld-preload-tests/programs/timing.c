@@ -23,7 +23,9 @@ static void launch(u64 nanoseconds) {
 }
 
 static void record(void *event) { MUST(CU(cuEventRecord, 2000, event, stream)); }
+
 static int query(void *event) { return CU(cuEventQuery, 2000, event); }
+
 static void finish(void) { MUST(CU(cuStreamSynchronize, 2000, stream)); }
 
 // Queues `count` kernels between the events `start` and `end`. It records `between`, if given, before each kernel.
@@ -55,15 +57,22 @@ static u64 excess_when_queued(int count, void *between) {
 }
 
 // Prints the least figure of many tries, because other work on the host can only make a figure larger.
-#define LEAST(name, tries, figure) ({                      \
-    u64 least = -1;                                        \
-    for (int try = 0; try < tries; try++) {                \
-        u64 next = figure;                                 \
-        if (next < least) least = next;                    \
-    }                                                      \
-    printf("%s %lu\n", name, least);                       \
-})
-#define TIME(call) ({ finish(); u64 began = now(); call; now() - began; })
+#define LEAST(name, tries, figure)              \
+    ({                                          \
+        u64 least = -1;                         \
+        for (int try = 0; try < tries; try++) { \
+            u64 next = figure;                  \
+            if (next < least) least = next;     \
+        }                                       \
+        printf("%s %lu\n", name, least);        \
+    })
+#define TIME(call)         \
+    ({                     \
+        finish();          \
+        u64 began = now(); \
+        call;              \
+        now() - began;     \
+    })
 
 int main(int count, char **arguments) {
     void *context, *module;

@@ -2,11 +2,18 @@
 enum { FILE_DESCRIPTOR = 1, HOST_NUMA = 3 };
 
 // vLLM never gives up a range of addresses. Sleeping and waking only unmap and map the physical memory.
-static struct segment { u64 address, bytes; void *handle; } segments[64];
+static struct segment {
+    u64 address, bytes;
+    void *handle;
+} segments[64];
+
 static int segment_count;
 
 static int create_and_map(struct segment *it) {
-    struct { int where, id, flags; } access = {location.where, location.id, 3};
+    struct {
+        int where, id, flags;
+    } access = {location.where, location.id, 3};
+
     return CU(cuMemCreate, 10020, &it->handle, it->bytes, &location, 0ul)
         ?: CU(cuMemMap, 10020, it->address, it->bytes, 0ul, it->handle, 0ul)
         ?: CU(cuMemSetAccess, 10020, it->address, it->bytes, &access, 1ul);

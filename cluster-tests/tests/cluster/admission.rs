@@ -43,7 +43,11 @@ fn a_quota_counts_cpu_as_before_and_each_share_once(cluster: &Cluster) {
     // These two use the quota to the last millicore, so a third is refused.
     cluster.apply(example("two-pods.yaml"));
     assert!(cluster.create("", example("sidecar.yaml")).unwrap_err().contains("exceeded quota"));
-    let used = json!({ "limits.cpu": "1", "requests.aliquot.dev/memory-mib": (4064 + 8192).to_string(), "requests.aliquot.dev/cores": "90" });
+    let used = json!({
+        "limits.cpu": "1",
+        "requests.aliquot.dev/memory-mib": (4064 + 8192).to_string(),
+        "requests.aliquot.dev/cores": "90",
+    });
     assert_eq!(quota_used(cluster), used);
     cluster.placed("large");
     cluster.kubectl("delete resourcequota quota").unwrap();

@@ -123,7 +123,12 @@ fn only_healthy_cards_that_no_other_driver_offers_are_published() {
     let device = json!({ "name": "gpu-0", "attributes": { "uuid": { "string": machine.card(0).uuid } } });
     let pool = json!({ "name": "node-0", "generation": 1, "resourceSliceCount": 1 });
     let spec = json!({ "driver": "gpu.nvidia.com", "nodeName": "node-0", "pool": pool, "devices": [device] });
-    cluster.apply(json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": "rival" }, "spec": spec }));
+    cluster.apply(json!({
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": { "name": "rival" },
+        "spec": spec,
+    }));
     assert_unready("the DRA driver gpu.nvidia.com hands out the same cards");
     cluster.kubectl("delete resourceslice rival").unwrap();
     cluster.kubectl("label node node-0 nvidia.com/gpu.deploy.client=paused-for-driver-upgrade").unwrap();
@@ -152,7 +157,8 @@ fn only_healthy_cards_that_no_other_driver_offers_are_published() {
     wait_for_cards(1);
     assert_eq!(offered()[0]["attributes"]["index"]["int"], 1);
 
-    // The node's totals keep what is booked on a failed card. Otherwise its pods would use up the healthy cards' totals.
+    // The node's totals keep what is booked on a failed card. Otherwise its pods would use up the totals of
+    // the healthy cards.
     cluster.apply(pod("stranded", json!({ "memory": "1Gi", "cores": "30" })));
     cluster.placed("stranded");
     simulator("set", "--card 1 --state lost");

@@ -36,7 +36,8 @@ fn uninstalling_is_refused_while_pods_have_a_share_and_then_leaves_nothing_behin
             for_real_cards.contains("privileged: true") && for_real_cards.contains("/driver-root/driver")
         );
         let words = format!(
-            "apply --server-side --force-conflicts --dry-run=server --warnings-as-errors --namespace {SYSTEM} --filename -"
+            "apply --server-side --force-conflicts --dry-run=server --warnings-as-errors \
+             --namespace {SYSTEM} --filename -"
         );
         cluster.plane.kubectl(&words, &for_real_cards).unwrap();
     }

@@ -65,7 +65,11 @@ pub fn a_running_pod_cannot_bypass_its_share(cluster: &Cluster, name: &str) {
 fn a_claim_that_the_webhook_did_not_make_gets_no_card(cluster: &Cluster) {
     let object = |kind, spec| json!({ "apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": { "name": "own" }, "spec": spec });
     let asking = |class, count| {
-        let exactly = json!({ "deviceClassName": class, "count": count, "capacity": { "requests": { "memory": "1Mi" } } });
+        let exactly = json!({
+            "deviceClassName": class,
+            "count": count,
+            "capacity": { "requests": { "memory": "1Mi" } },
+        });
         json!({ "devices": { "requests": [{ "name": "gpu", "exactly": exactly }] } })
     };
     let borrower = |source: &str, name: &Value| {

@@ -29,7 +29,13 @@ fn only_enough_pods_on_one_card_are_evicted_and_only_where_it_helps() {
         ("high", 9, "PreemptLowerPriority"),
         ("polite", 9, "Never"),
     ] {
-        let class = json!({ "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": { "name": name }, "value": value, "preemptionPolicy": policy });
+        let class = json!({
+            "apiVersion": "scheduling.k8s.io/v1",
+            "kind": "PriorityClass",
+            "metadata": { "name": name },
+            "value": value,
+            "preemptionPolicy": policy,
+        });
         cluster.apply(class);
     }
     let mut occupants = [

@@ -152,7 +152,9 @@ fn a_process_that_ends_after_one_kernel_is_still_charged_for_it() {
     for last_command in ["", "destroy"] {
         // The first process runs a kernel of 200 ms and exits. The second must then wait for the tenant's debt.
         let script = format!(
-            "for kernel in 200000 1; do printf '%s\\n' init 'context 0' \"timed $kernel 1\" {last_command} | \"$0\"; done"
+            r#"for microseconds in 200000 1; do
+                printf '%s\n' init 'context 0' "timed $microseconds 1" {last_command} | "$0"
+            done"#
         );
         let mut shell = machine.tenant("--cores 10").command("sh");
         shell.args(["-c", &script]).arg(probe_program(Route::DLSYM));

@@ -11,8 +11,8 @@ fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
 
-/// Checks that every `dlsym` look-up in `programs/lookups.c` gives the same result with the shim as without it. The shim
-/// takes each position among `preloads`.
+/// Checks that every `dlsym` look-up in `programs/lookups.c` gives the same result with the shim as without it.
+/// The shim takes each position among `preloads`.
 fn assert_look_ups_are_unchanged(machine: &TestMachine, preloads: &[PathBuf]) {
     let library = |name, flags: &[&str]| {
         compile("lookups.c", name, &[&["-shared", "-fPIC", "-Wl,--no-as-needed"], flags].concat())

@@ -197,8 +197,8 @@ fn on_the_real_driver_a_look_up_gives_the_same_function_or_its_hook() {
     }
 }
 
-/// Lists the driver's exports whose names suggest that they take memory or time, but which are neither hooked nor listed
-/// as harmless.
+/// Lists the driver's exports whose names suggest that they take memory or time, but which are neither hooked nor
+/// listed as harmless.
 fn unaccounted<'a>(
     driver: &'a BTreeSet<String>,
     hooks: &BTreeSet<String>,

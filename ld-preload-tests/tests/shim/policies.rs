@@ -8,21 +8,23 @@ use std::time::Duration;
 
 use aliquot_simulator::CardIdentity;
 use ld_preload_tests::*;
+use serde_json::{Value, json};
 
 /// Writes a policy as the kubelet does. The file goes into a new folder, and a link is then switched to that folder.
-/// `fields` is the JSON that follows the version.
-fn publish(dir: &Path, fields: &str) {
+fn publish(dir: &Path, mut policy: Value) {
+    policy["version"] = 1.into();
     fs::create_dir_all(dir).unwrap();
-    let version = tempfile::tempdir_in(dir).unwrap().keep();
-    fs::write(version.join("policy.json"), format!(r#"{{"version":1{fields}}}"#)).unwrap();
-    symlink(version.file_name().unwrap(), dir.join("..data_tmp")).unwrap();
+    let folder = tempfile::tempdir_in(dir).unwrap().keep();
+    fs::write(folder.join("policy.json"), policy.to_string()).unwrap();
+    symlink(folder.file_name().unwrap(), dir.join("..data_tmp")).unwrap();
     fs::rename(dir.join("..data_tmp"), dir.join("..data")).unwrap();
+    // This link exists already unless the policy is the first.
     let _ = symlink("..data/policy.json", dir.join("policy.json"));
 }
 
-/// Creates a tenant whose policy has these fields, and which `publish` can resize.
-fn tenant_with(machine: &TestMachine, fields: &str) -> Tenant {
-    publish(machine.scratch(), fields);
+/// Creates a tenant with this policy, which `publish` can resize.
+fn tenant_with(machine: &TestMachine, policy: Value) -> Tenant {
+    publish(machine.scratch(), policy);
     machine
         .tenant("--memory 1Gi")
         .with("ALIQUOT_POLICY", machine.scratch().join("policy.json").to_str().unwrap())
@@ -30,8 +32,8 @@ fn tenant_with(machine: &TestMachine, fields: &str) -> Tenant {
 
 /// Replaces the policy, and checks that the probe sees its new cap in the promised time.
 #[track_caller]
-fn resize(machine: &TestMachine, probe: &mut Probe, fields: &str, total_mib: u64) {
-    publish(machine.scratch(), fields);
+fn resize(machine: &TestMachine, probe: &mut Probe, policy: Value, total_mib: u64) {
+    publish(machine.scratch(), policy);
     within(RESIZE_DEADLINE, probe.pid(), "the process has the new cap", || {
         probe.ok("total 0")[0] == total_mib * MIB
     });
@@ -40,7 +42,7 @@ fn resize(machine: &TestMachine, probe: &mut Probe, fields: &str, total_mib: u64
 #[test]
 fn watching_a_policy_neither_reads_it_nor_keeps_a_process_alive() {
     let machine = TestMachine::new("");
-    let mut probe = tenant_with(&machine, r#","memory":"2Gi""#).cuda();
+    let mut probe = tenant_with(&machine, json!({ "memory": "2Gi" })).cuda();
     let bytes_read = || {
         let io = fs::read_to_string(format!("/proc/{}/io", probe.pid())).unwrap();
         io.lines().find(|line| line.starts_with("rchar:")).unwrap().to_owned()
@@ -58,8 +60,7 @@ fn watching_a_policy_neither_reads_it_nor_keeps_a_process_alive() {
 fn listed_cards_have_their_own_caps_and_the_rest_are_denied() {
     let machine = TestMachine::new("--cards 16Gi,16Gi,16Gi");
     let [first, second] = [0, 1].map(|card| CardIdentity(card).uuid_text());
-    let tenant =
-        tenant_with(&machine, &format!(r#","memory":"25%","cards":{{"{first}":"1Gi","{second}":"8Gi"}}"#));
+    let tenant = tenant_with(&machine, json!({ "memory": "25%", "cards": { first: "1Gi", second: "8Gi" } }));
     let mut probe = tenant.cuda();
     for command in ["fill", "context 1", "fill", "place 1 2"] {
         probe.ok(command);
@@ -77,14 +78,14 @@ fn listed_cards_have_their_own_caps_and_the_rest_are_denied() {
 #[test]
 fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
     let machine = TestMachine::new("");
-    let tenant = tenant_with(&machine, r#","cores":"100""#);
+    let tenant = tenant_with(&machine, json!({ "cores": "100" }));
     let (mut probe, mut reader) = (tenant.cuda(), tenant.probe(Route::DLSYM));
     let held = probe.allocate("linear", 1500 * MIB);
     probe.ok("timed 100 1");
     let graph = probe.ok("replay 0")[0];
     assert_eq!(reader.ok("nvml-memory")[0], 16384 * MIB);
 
-    resize(&machine, &mut probe, r#","memory":"1Gi""#, 1024);
+    resize(&machine, &mut probe, json!({ "memory": "1Gi" }), 1024);
 
     assert_eq!((probe.allocate("linear", 2 * MIB), probe.ok("info")[1]), (None, 0));
     within(RESIZE_DEADLINE, reader.pid(), "NVML has the new cap", || {
@@ -93,8 +94,8 @@ fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
     probe.ok("timed 100 1");
     probe.ok(&format!("replay {graph}"));
     probe.free(held);
-    for (fields, cap) in [(r#","memory":"1Gi""#, 1024), (r#","memory":"10Gi""#, 10240)] {
-        resize(&machine, &mut probe, fields, cap);
+    for (memory, cap) in [("1Gi", 1024), ("10Gi", 10240)] {
+        resize(&machine, &mut probe, json!({ "memory": memory }), cap);
         probe.ok("fill");
         assert_eq!(machine.process(&probe).memory_bytes, cap * MIB);
     }
@@ -103,14 +104,14 @@ fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
 #[test]
 fn a_policy_that_is_invalid_or_deleted_keeps_the_last_limits() {
     let machine = TestMachine::new("");
-    let mut probe = tenant_with(&machine, r#","memory":"1Gi""#).cuda();
-    publish(machine.scratch(), r#","memory":"lots""#);
+    let mut probe = tenant_with(&machine, json!({ "memory": "1Gi" })).cuda();
+    publish(machine.scratch(), json!({ "memory": "lots" }));
     eventually("the shim reports the invalid policy", || {
         probe.stderr().contains("the share stays as it was")
     });
     assert_eq!(probe.ok("total 0")[0], 1024 * MIB);
 
-    resize(&machine, &mut probe, r#","memory":"2Gi""#, 2048);
+    resize(&machine, &mut probe, json!({ "memory": "2Gi" }), 2048);
     fs::remove_file(machine.scratch().join("policy.json")).unwrap();
     eventually("the shim reports the missing policy", || probe.stderr().contains("No such file"));
     probe.ok("fill");
@@ -120,20 +121,19 @@ fn a_policy_that_is_invalid_or_deleted_keeps_the_last_limits() {
 #[test]
 fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
     let machine = TestMachine::new("");
-    let mut probe = tenant_with(&machine, r#","memory":"1Gi""#).cuda();
+    let mut probe = tenant_with(&machine, json!({ "memory": "1Gi" })).cuda();
     // The new limits must reach the launches on all four streams, whose budgets were granted under the old ones.
     probe.ok("spin-four-streams 4000 1");
-    CardTime::during(&machine, || sleep(Duration::from_secs(1))).assert_at_least(
-        "no limit",
-        &[probe.pid()],
-        80.0,
-    );
+    let card_time = CardTime::during(&machine, || sleep(Duration::from_secs(1)));
+    card_time.assert_at_least("the process with no limit", &[probe.pid()], 80.0);
 
-    for (cap_gib, cores, share) in
-        [(2, r#","cores":"20""#, 20.0), (3, r#","cores":"50""#, 50.0), (4, "", 95.0)]
-    {
-        // The change of cap shows when the shim has read the policy.
-        resize(&machine, &mut probe, &format!(r#","memory":"{cap_gib}Gi"{cores}"#), cap_gib * 1024);
+    // Each policy changes the cap too, which shows when the shim has read it.
+    for (policy, cap_mib, share) in [
+        (json!({ "memory": "2Gi", "cores": "20" }), 2048, 20.0),
+        (json!({ "memory": "3Gi", "cores": "50" }), 3072, 50.0),
+        (json!({ "memory": "4Gi" }), 4096, 95.0),
+    ] {
+        resize(&machine, &mut probe, policy, cap_mib);
         assert_shares(&machine, &[("the resized process", vec![probe.pid()], share)]);
     }
 }
@@ -143,7 +143,7 @@ fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
 fn a_container_that_mounts_the_board_publishes_its_activity_record_there() {
     let machine = TestMachine::new("");
     let (policy, board) = (machine.scratch().join("policy"), machine.scratch().join("card-wide"));
-    publish(&policy, r#","cores":"30","burst":true"#);
+    publish(&policy, json!({ "cores": "30", "burst": true }));
     fs::create_dir(&board).unwrap();
     let tenant = machine.tenant("--memory 1Gi").with("ALIQUOT_POLICY", "").with("ALIQUOT_BOARD", "");
     let mounts = [(&policy, "/etc/aliquot"), (&board, "/dev/aliquot-board")];

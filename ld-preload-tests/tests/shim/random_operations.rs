@@ -24,6 +24,7 @@ struct Worker {
 
 impl Worker {
     fn start(tenant: &Tenant, random: &mut fastrand::Rng) -> Self {
+        // In some processes, every seventh or thirteenth request for memory fails in the driver.
         let failures = random.choice(["", "7", "13"]).unwrap();
         let route = random.choice(Route::ALL).unwrap();
         let mut probe = tenant.with("SIMULATED_GPU_FAIL_EVERY", failures).probe(route);
@@ -77,6 +78,7 @@ fn run_with_seed(seed: u64) {
     for _ in 0..STEPS {
         let chosen = random.usize(..PROCESSES);
         if random.usize(..40) == 0 {
+            // Replacing the worker kills its process, which is then in the middle of allocating and freeing.
             workers[chosen].probe.send(&format!("churn {}", random.u64(1..100 * MIB)));
             workers[chosen] = Worker::start(&tenant, &mut random);
             history.push(format!("{chosen}: killed"));

@@ -84,7 +84,8 @@ fn on_a_node_top_shows_the_agents_status_while_that_is_fresh() {
     status.cards[0].model = "from the agent".into();
     for (age_ms, model) in [(0, "from the agent"), (60_000, "Simulated GPU")] {
         status.unix_ms -= age_ms;
-        let script = "mount -t tmpfs none /run; mkdir /run/aliquot; echo \"$1\" >/run/aliquot/status.json; \"$0\" top --json";
+        let script = "mount -t tmpfs none /run; mkdir /run/aliquot
+            echo \"$1\" >/run/aliquot/status.json; \"$0\" top --json";
         let mut node = machine.in_container(&machine.tenant(""), &[], "sh".as_ref());
         node.args(["-ec", script])
             .arg(release_binary("aliquot"))
