@@ -175,8 +175,6 @@ static int run_memory_command(const char *command, u64 a, u64 b, u64 c, u64 *ans
     if (is(command, "churn")) return churn(a);  // bytes
 
     // memory_kinds.h
-    if (starts_with(command, "take-")) return allocate_kind(command + strlen("take-"), a, answer);
-    if (is(command, "give")) return free_token(a);
     if (starts_with(command, "allocate-"))
         return allocate_kind(command + strlen("allocate-"), a, answer);  // bytes -> token
     if (is(command, "free-token")) return free_token(a);  // token

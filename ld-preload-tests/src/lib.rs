@@ -40,7 +40,3 @@ pub use tenant::Tenant;
 pub const MIB: u64 = 1 << 20;
 /// `docs/guarantees.md` promises that a running process follows a changed policy within this time.
 pub const RESIZE_DEADLINE: Duration = Duration::from_secs(2);
-
-mod old_names;
-#[allow(deprecated)]
-pub use old_names::{Rig, wall_clock_turn};

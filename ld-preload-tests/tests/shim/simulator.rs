@@ -11,7 +11,7 @@ fn memory_is_taken_in_pages_and_shared_between_processes() {
     let machine = TestMachine::new("--cards 1Gi,2Gi --context 100Mi");
     let (mut first, mut second) = (machine.tenant("").cuda(), machine.tenant("").cuda());
     for (command, held_mib) in
-        [("alloc 1", 102), ("alloc 1", 102), ("alloc 2097153", 106), ("take-module 3000000", 110)]
+        [("alloc 1", 102), ("alloc 1", 102), ("alloc 2097153", 106), ("allocate-module 3000000", 110)]
     {
         first.ok(command);
         assert_eq!(machine.process(&first).memory_bytes, held_mib * MIB, "{command}");
