@@ -52,7 +52,14 @@ pub struct Terms<'a> {
 impl<'a> From<Terms<'a>> for LimiterConfig<'a> {
     fn from(Terms { allowances, may_burst, priority, notice }: Terms<'a>) -> Self {
         let qos = Qos { burst: may_burst, priority };
-        Self { buckets: allowances, qos, record: notice, extension: None, is_traced: false }
+        Self {
+            is_booked: !allowances.is_empty(),
+            buckets: allowances,
+            qos,
+            record: notice,
+            extension: None,
+            is_traced: false,
+        }
     }
 }
 

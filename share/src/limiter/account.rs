@@ -3,7 +3,7 @@
 //! A process has several buckets if it runs under one share inside another.
 
 use super::bucket::TokenBucket;
-use super::tuning::{MAX_CREDIT, MAX_SILENCE, RECENT, ROUND};
+use super::tuning::{CREDIT_BESIDE_A_CLAIM, MAX_CREDIT, MAX_SILENCE, RECENT, ROUND};
 use crate::model::time::Nanos;
 
 #[derive(Default)]
@@ -13,6 +13,8 @@ pub struct Accounting<'a> {
     pub round: Nanos,
     /// The largest shortfall of a neighbour, in thousandths. This process gives up as much of its own share.
     pub others_shortfall: u64,
+    /// Whether a neighbour is short while this process is not. Most of the tenant's credit is then dropped.
+    pub is_credit_limited: bool,
     /// The recent fraction of time in which tokens went unused although the process wanted the card.
     shortfall: f64,
     /// When the shortfall was last measured, and for how long the buckets have been full since then.
@@ -20,6 +22,8 @@ pub struct Accounting<'a> {
     overflowed: Nanos,
     /// The card time that has been charged but not yet added to the counters.
     uncounted: i64,
+    /// The card time that has been given up for neighbours' shortfalls, and not yet taken.
+    given_up: i64,
 }
 
 impl Accounting<'_> {
@@ -50,7 +54,9 @@ impl Accounting<'_> {
             |bucket: &TokenBucket| MAX_CREDIT + bucket.earned_in(self.round.saturating_sub(ROUND));
         self.overflowed += self.buckets.iter().map(|it| it.overflow(now, max_credit(it))).min().unwrap_or(0);
         let tokens = card_time.saturating_mul(1000) / (1000 - self.others_shortfall as i64);
-        self.buckets.iter().for_each(|bucket| bucket.charge(now, tokens, max_credit(bucket)));
+        self.given_up = self.given_up.saturating_add(tokens - card_time);
+        let limit = if self.is_credit_limited { CREDIT_BESIDE_A_CLAIM } else { Nanos::MAX };
+        self.buckets.iter().for_each(|bucket| bucket.charge(now, tokens, max_credit(bucket).min(limit)));
     }
 
     /// Updates and returns the shortfall: how much of its share the process has recently been unable to get, in
@@ -66,6 +72,23 @@ impl Accounting<'_> {
         let lost = if wants_more { overflowed as f64 / elapsed as f64 } else { 0.0 };
         self.shortfall += (lost - self.shortfall) * elapsed.min(MAX_SILENCE) as f64 / (RECENT / 2) as f64;
         (self.shortfall * 1000.0) as u64
+    }
+
+    /// Returns the unused tokens in the emptiest bucket, as card time. A debt is negative.
+    pub fn balance(&self, now: Nanos) -> i64 {
+        self.buckets.iter().map(|bucket| bucket.balance(now)).min().unwrap_or(0)
+    }
+
+    /// Returns the card time whose tokens a full bucket has lost since the shortfall was last measured.
+    pub fn lost(&self) -> Nanos {
+        self.earned_in(self.overflowed)
+    }
+
+    /// Returns the card time that has been given up for neighbours' shortfalls since the last call.
+    pub fn take_given_up(&mut self) -> Nanos {
+        let taken = self.given_up.max(0);
+        self.given_up -= taken;
+        taken as Nanos
     }
 
     pub fn cap_debt(&self, now: Nanos) {

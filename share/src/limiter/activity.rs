@@ -14,15 +14,22 @@ use crate::model::time::Nanos;
 const FORMAT: u64 = u64::from_le_bytes(*b"aliqext1");
 const SPANS: usize = 8;
 const FIELDS: usize = 14;
-const WORDS: usize = FIELDS + 2 * SPANS;
+/// The fields for floors come after the spans. A shim from before floors writes none, and they then read as zero.
+const FLOOR_AT: usize = FIELDS + 2 * SPANS;
+const WORDS: usize = FLOOR_AT + 5;
 
 /// A stretch of time, from its first instant to its last.
 pub type Span = (Nanos, Nanos);
 
 /// The words that follow version 1 of an activity record, in the order of `Activity::to_words`.
 #[repr(C)]
-#[derive(Default)]
 pub struct Extension([AtomicU64; WORDS]);
+
+impl Default for Extension {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; WORDS])
+    }
+}
 
 /// The whole of a process's file on the board.
 #[repr(C)]
@@ -49,6 +56,16 @@ pub struct CardLoad {
     pub sampled_at: Nanos,
 }
 
+/// Which unbooked neighbours must leave the card to a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Claim {
+    #[default]
+    None,
+    /// All except those of high priority, which are the last to lose time.
+    Most,
+    All,
+}
+
 /// The state of one process, as it publishes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Activity {
@@ -70,6 +87,15 @@ pub struct Activity {
     pub load: CardLoad,
     /// The recent spans in which it had work on the card, or may have had. The newest comes first.
     pub spans: [Span; SPANS],
+    /// Whether its tenant has no booking.
+    pub is_unbooked: bool,
+    /// Whom it asks to leave the card, and until when. That instant stays after the claim has ended.
+    pub claim: Claim,
+    pub claims_until: Nanos,
+    /// When it was last held back by a claim.
+    pub yielded_at: Nanos,
+    /// The fraction of its active time in which it would use a card of its own, in thousandths.
+    pub duty_cycle: u64,
 }
 
 impl Activity {
@@ -91,10 +117,11 @@ impl Activity {
             FORMAT, self.idle_at, self.holds_until, self.queued_since, ready.0, ready.1, self.longest_launch,
             quiet.0, quiet.1, read_at, figures, suspected_at, sampled_at, self.shortfall,
         ];
-        std::array::from_fn(|index| match index.checked_sub(FIELDS) {
-            None => fields[index],
-            Some(index) => <[_; 2]>::from(self.spans[index / 2])[index % 2],
-        })
+        let floor =
+            [self.is_unbooked.into(), self.claim as u64, self.claims_until, self.yielded_at, self.duty_cycle];
+        let spans = self.spans.into_iter().flat_map(<[_; 2]>::from);
+        let mut words = fields.into_iter().chain(spans).chain(floor);
+        std::array::from_fn(|_| words.next().unwrap_or(0))
     }
 
     /// Parses an extension. Times are clamped to `latest`, so that a stopped process holds nobody back for long.
@@ -120,6 +147,15 @@ impl Activity {
             spans: std::array::from_fn(|span| {
                 (word(bytes, FIELDS + 2 * span), instant(FIELDS + 2 * span + 1))
             }),
+            is_unbooked: word(bytes, FLOOR_AT) == 1,
+            claim: match word(bytes, FLOOR_AT + 1) {
+                1 => Claim::Most,
+                2 => Claim::All,
+                _ => Claim::None,
+            },
+            claims_until: instant(FLOOR_AT + 2),
+            yielded_at: past(FLOOR_AT + 3),
+            duty_cycle: word(bytes, FLOOR_AT + 4).min(1000),
         })
     }
 }
@@ -152,7 +188,7 @@ impl Peer {
     /// Parses a neighbour. `extension` is the bytes that follow version 1 in its file, and may be empty.
     pub fn new(heading: Heading, extension: &[u8], now: Nanos) -> Self {
         let activity = Activity::read(extension, now, heading.as_of + MAX_SILENCE);
-        let can_pause = activity.is_some() && heading.demand.urgent_until.is_none();
+        let can_pause = activity.is_some_and(|it| !it.is_unbooked) && heading.demand.urgent_until.is_none();
         let without_extension = || {
             let mut activity = Activity::default();
             activity.spans[0].1 = heading.busy_until;
@@ -167,6 +203,16 @@ impl Peer {
 
     pub(super) fn is_recent(&self, now: Nanos) -> bool {
         self.active_until() + RECENT > now
+    }
+
+    /// Returns whether it has recently had work, or has work that a claim holds back.
+    pub(super) fn wants_card(&self, now: Nanos) -> bool {
+        self.is_recent(now) || self.activity.yielded_at + RECENT > now
+    }
+
+    /// Returns whether its tenant has booked a share of the card's time.
+    pub fn is_booked(&self) -> bool {
+        !self.activity.is_unbooked
     }
 
     /// Returns the fraction of a span in which this neighbour may have had work. Nothing is known about the time
@@ -211,6 +257,11 @@ mod tests {
             quiet: (7, 8),
             load,
             spans: std::array::from_fn(|index| (20 + index as u64, 40 + index as u64)),
+            is_unbooked: true,
+            claim: Claim::All,
+            claims_until: 15,
+            yielded_at: 16,
+            duty_cycle: 17,
         };
         let file = signed();
         file.extension.publish(activity);
@@ -253,11 +304,11 @@ mod tests {
         #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn no_file_holds_others_back_for_long(words in vec(prop_oneof![any::<u64>(), 0..2 * NOW], 0..40)) {
+        fn no_file_holds_others_back_for_long(words in vec(prop_oneof![any::<u64>(), 0..2 * NOW], 0..45)) {
             let bytes = Vec::from_iter([FORMAT].iter().chain(&words).flat_map(|word| word.to_le_bytes()));
             let peer = Peer::new(signed().record.heading(NOW).unwrap(), &bytes, NOW);
-            let Activity { holds_until, ready, quiet, load, .. } = peer.activity;
-            assert!([holds_until, ready.1, quiet.1, peer.active_until()].iter().all(|&it| it <= NOW + MAX_SILENCE));
+            let Activity { holds_until, claims_until, ready, quiet, load, .. } = peer.activity;
+            assert!([holds_until, claims_until, ready.1, quiet.1, peer.active_until()].iter().all(|&it| it <= NOW + MAX_SILENCE));
             assert!(load.read_at <= NOW && load.sampled_at <= NOW);
         }
     }

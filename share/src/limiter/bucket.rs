@@ -51,6 +51,12 @@ impl<'a> TokenBucket<'a> {
         self.paid_until.load(Relaxed) < now
     }
 
+    /// Returns the tenant's unused tokens as card time. A debt is negative.
+    pub(super) fn balance(self, now: Nanos) -> i64 {
+        let ahead = now as i64 - self.paid_until.load(Relaxed).min(i64::MAX as u64) as i64;
+        ahead.signum() * self.cores.0.of(ahead.unsigned_abs()) as i64
+    }
+
     /// Holds the tenant's next launches back by `wall_time`, whatever its share.
     pub fn delay(self, wall_time: Nanos) {
         self.paid_until.fetch_add(wall_time, Relaxed);

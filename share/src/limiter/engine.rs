@@ -158,6 +158,11 @@ impl<'a> Limiter<'a> {
         self.0.lock().account.take_busy()
     }
 
+    /// Returns the booked card time that the tenant has wanted and not got since the last call.
+    pub fn take_missed(&self) -> Nanos {
+        std::mem::take(&mut self.0.lock().missed)
+    }
+
     /// Returns the trace events since the last call, each with its time. There are none unless tracing is on.
     pub fn take_trace(&self) -> Vec<(Nanos, Event)> {
         self.0.lock().trace.take()

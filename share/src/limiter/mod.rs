@@ -25,6 +25,7 @@ mod bucket;
 mod budget;
 mod cost;
 mod engine;
+mod floor;
 mod qos;
 mod queue;
 mod reconcile;

@@ -73,6 +73,11 @@ impl Queue {
         self.expected_idle_at
     }
 
+    /// Returns the estimated work that is still on the card.
+    pub fn remaining(&self, now: Nanos) -> Nanos {
+        self.expected_idle_at.saturating_sub(now)
+    }
+
     /// Adds work that was launched at `when`, or from then on.
     pub fn add_work(&mut self, when: Nanos, cost: Nanos) {
         self.work += cost;

@@ -5,7 +5,7 @@
 //! the other processes use.
 
 use super::activity::CardLoad;
-use super::tuning::{FIRST_GUESS, MAX_CORRECTION, NVML_MEMORY, NVML_PERIOD, RECENT};
+use super::tuning::*;
 use crate::model::time::Nanos;
 
 /// Sums over the recent readings, in which older ones count for less.
@@ -33,6 +33,9 @@ pub struct Reconciler {
     /// NVML lags, so its figures count only once the process has been busy and alone for a while.
     steady_since: Nanos,
     totals: Totals,
+    /// For how long the process has been throttled and idle since the card last had any idle time.
+    idle_on_full_card: Nanos,
+    saturated_until: Nanos,
 }
 
 impl Reconciler {
@@ -41,11 +44,27 @@ impl Reconciler {
         self.launches += launches;
     }
 
+    /// Counts time in which the process was throttled, and had no work on the card.
+    pub fn note_idle(&mut self, now: Nanos, length: Nanos) {
+        self.idle_on_full_card += length;
+        if self.idle_on_full_card > SATURATION_PROBE {
+            (self.idle_on_full_card, self.saturated_until) = (0, now + NVML_MEMORY);
+        }
+    }
+
+    /// Returns whether other processes have recently filled all the time that this one left.
+    pub fn is_saturated(&self, now: Nanos) -> bool {
+        now < self.saturated_until
+    }
+
     /// Updates the correction from a reading. If the driver cannot time launches, returns the card time that NVML
     /// measured beyond what was charged. Otherwise returns zero.
     pub fn update(&mut self, load: CardLoad, is_alone: bool, can_time: bool) -> i64 {
         let Some(utilisation) = load.utilisation.filter(|_| load.read_at > self.read_at) else { return 0 };
         let now = load.read_at;
+        if utilisation < FULL_CARD {
+            (self.idle_on_full_card, self.saturated_until) = (0, 0);
+        }
         let elapsed = now - std::mem::replace(&mut self.read_at, now);
         let (charged, launches) = (std::mem::take(&mut self.charged), std::mem::take(&mut self.launches));
         if elapsed > 2 * RECENT {

@@ -22,6 +22,8 @@ pub enum Reason {
     Quiet,
     /// A process of high priority has work.
     Priority,
+    /// The process has no booking, and a booked neighbour is short of its share.
+    Floor,
     /// The process has enough work queued.
     Queue,
     /// The first timing of the kernel has not arrived.

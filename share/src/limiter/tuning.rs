@@ -81,6 +81,10 @@ pub const NVML_MEMORY: Nanos = 4 * SECOND;
 pub const MAX_CORRECTION: Nanos = 6 * MICROSECOND;
 /// A fraction of the card's time that is too large to be an error of NVML or of the estimates.
 pub const SIGNIFICANT_LOAD: f64 = 0.1;
+/// A card whose utilisation is at least this many percent has no idle time.
+pub const FULL_CARD: u32 = 98;
+/// If the card stays full while this process idles for this long, the other processes would each use all of it.
+pub const SATURATION_PROBE: Nanos = 60 * MILLISECOND;
 
 // Sharing a card.
 
@@ -108,3 +112,24 @@ pub const LOW_PRIORITY_QUEUE: Nanos = 20 * MICROSECOND;
 pub const MAX_YIELD: Nanos = 200 * MILLISECOND;
 /// A neighbour whose record has not changed for this long has stopped or died, and is ignored.
 pub const MAX_SILENCE: Nanos = 150 * MILLISECOND;
+
+// Floors.
+
+/// A booked process is short once it lags by this much card time, which is half a point of a second.
+pub const SHORT_LAG: Nanos = 5 * MILLISECOND;
+/// A claim lasts this long beyond the expected end of work that has not been seen to end. The work may be waiting
+/// behind a time slice of each neighbour.
+pub const CLAIM_GRACE: Nanos = 40 * MILLISECOND;
+/// A process that cannot fill its share may be slowed by this fraction of the card's time without being short.
+pub const FLOOR_TOLERANCE: f64 = 0.015;
+/// A process's duty cycle is averaged over this much of its active time.
+pub const DUTY_MEMORY: Nanos = 200 * MILLISECOND;
+/// While a neighbour is short, a tenant that is not keeps only this much credit, because spending credit takes more
+/// than its share for a moment.
+pub const CREDIT_BESIDE_A_CLAIM: Nanos = 10 * MILLISECOND;
+/// Beside a booked tenant, the unbooked processes together keep at most this much work queued.
+pub const UNBOOKED_QUEUE: Nanos = 20 * MILLISECOND;
+/// While a claim never ends, the unbooked processes together still get one part in this many of the card's time.
+pub const TRICKLE_RATIO: u64 = 200;
+/// No launch waits longer than this for a claim, however long its kernel is.
+pub const MAX_TRICKLE_WAIT: Nanos = 10 * SECOND;

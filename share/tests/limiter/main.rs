@@ -1,6 +1,7 @@
 //! Tests of the limiter's promises, in simulated time. `benches/sweep.rs` runs more cases, on more kinds of card.
 
 mod cases;
+mod floors;
 mod judge;
 mod qos;
 mod resize;

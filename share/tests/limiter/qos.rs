@@ -118,8 +118,10 @@ fn a_server_of_high_priority_keeps_its_latency_beside_a_trainer_of_low() {
         (Load::kernels(MS, 10), 33 * MS, Load::kernels(500 * US, 50)),
         (Load::kernels(50 * US, 200), 33 * MS, Load::kernels(50 * US, 0)),
     ] {
+        // Half of the servers have booked a share, and the trainer never has.
+        let cores = if pause > 10 * MS { 100 } else { 50 };
         let server =
-            Program { pause: Some(pause), is_random: true, priority: Priority::High, ..server.at(100) };
+            Program { pause: Some(pause), is_random: true, priority: Priority::High, ..server.at(cores) };
         let low = Program { priority: Priority::Low, ..trainer.at(100) };
         let (solo, (beside, received)) = (serve(std::slice::from_ref(&server)).0, serve(&[server, low]));
         let trainer_alone = World::new(H200, &[trainer.at(0)], 0).run(SECOND)[0];

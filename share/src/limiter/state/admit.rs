@@ -5,8 +5,10 @@
 
 use super::data::State;
 use super::request::{Admission, Request, Step};
+use crate::limiter::activity::Claim;
 use crate::limiter::budget::{Grant, Spent};
 use crate::limiter::cost::{Prediction, Sampling};
+use crate::limiter::floor::FloorKeeper;
 use crate::limiter::qos::{YieldPolicy, wait_for_queue, wait_to_borrow};
 use crate::limiter::queue::{TimedLaunch, TimingId};
 use crate::limiter::sharing::{Quiet, Turns};
@@ -31,6 +33,8 @@ impl State<'_> {
             self.snapshot.0 = now;
         }
         self.report(now, request.spent);
+        self.note_activity(now);
+        self.floor.note_idle(now, request.spent.launches + 1);
         self.turns.observe(now, self.queue.expected_idle_at());
     }
 
@@ -45,7 +49,9 @@ impl State<'_> {
 
     /// Returns whether the timings and the board must be read again before this request is decided.
     pub fn needs_refresh(&self, now: Nanos, request: &Request) -> bool {
-        let depends_on_peers = || self.yields() || self.turns.is_over(now) || self.account.wait(now) > 0;
+        let depends_on_peers = || {
+            self.yields() || self.may_meet_claim(now) || self.turns.is_over(now) || self.account.wait(now) > 0
+        };
         !request.is_new()
             || now > self.peers_read_at + MAX_SILENCE
             || !self.peers.is_empty() && now > self.peers_read_at + LOW_PRIORITY_QUEUE && depends_on_peers()
@@ -99,7 +105,11 @@ impl State<'_> {
     fn check(&mut self, now: Nanos, request: &mut Request, prediction: Prediction) -> Wait {
         self.wait_for_card(now, request)?;
         let idle_at = self.queue.expected_idle_at();
-        if self.qos.priority != Priority::High && !self.quiet.is_awaited(now) {
+        if !self.is_booked() {
+            let for_claims = self.floor_keeper.wait(now, self.qos.priority, prediction.longest, &self.peers);
+            self.activity.yielded_at = if for_claims.is_some() { now } else { self.activity.yielded_at };
+            wait(for_claims, Reason::Floor)?;
+        } else if self.qos.priority != Priority::High && !self.quiet.is_awaited(now) {
             wait(
                 self.quiet.wait_for_others(now, idle_at.max(now) + prediction.cost, &self.peers),
                 Reason::Quiet,
@@ -134,12 +144,16 @@ impl State<'_> {
     /// launches could otherwise queue seconds of work.
     fn wait_for_card(&mut self, now: Nanos, request: &Request) -> Wait {
         let waited = now.saturating_sub(request.asked_at);
-        if !request.can_collect || waited >= MAX_WAIT || !self.account.is_limited() {
+        let max_queue = FloorKeeper::max_queue(now, &self.peers).filter(|_| !self.is_booked());
+        if !request.can_collect || waited >= MAX_WAIT || !self.account.is_limited() && max_queue.is_none() {
             return Ok(());
         }
         let is_timing = || self.queue.is_timing(|launch| launch.key.code == request.key.code);
         if self.costs.should_await(request.key, request.is_new(), is_timing) {
             return Err(((waited / 16).max(POLL / 2), Reason::Estimate));
+        }
+        if let Some(max_queue) = max_queue {
+            wait(wait_for_queue(now, self.queue.expected_idle_at(), max_queue), Reason::Queue)?;
         }
         let longest = MAX_QUEUE.max(2 * self.activity.longest_launch);
         let is_full = |(head, behind): (&TimedLaunch, Nanos)| {
@@ -158,6 +172,10 @@ impl State<'_> {
         request: &mut Request,
         prediction: Prediction,
     ) -> Result<bool, (Nanos, Reason)> {
+        // A booking of the whole card has a bucket only so that an overbooked card is divided in proportion.
+        if self.account.share() == 1.0 && self.account.others_shortfall == 0 {
+            self.account.cap_debt(now);
+        }
         let (debt, idle_at) = (self.account.wait(now), self.queue.expected_idle_at());
         // If another thread has begun a turn since this launch joined the queue, that turn is this launch's too.
         request.is_queued &= self.activity.queued_since > 0;
@@ -273,6 +291,7 @@ impl State<'_> {
         let batch = if needs_every_launch { 0 } else { self.batch_left.min(self.sampler.max_budget()) };
         let batch = if skips_draw { self.random.u64(..=batch) } else { batch };
         self.has_budget_out |= batch > 0;
+        self.floor.note_busy(now);
         self.throttled = None;
         self.activity.set_active(now, now, true);
         self.publish(now);
@@ -302,6 +321,21 @@ impl State<'_> {
 
     /// If the process yields, returns until when its neighbours of high priority want the card.
     fn yields_until(&self) -> Option<Nanos> {
-        (self.qos.priority == Priority::Low).then(|| YieldPolicy::urgent_until(&self.peers))?
+        let is_short = self.floor.claim != Claim::None;
+        (self.qos.priority == Priority::Low && !is_short).then(|| YieldPolicy::urgent_until(&self.peers))?
+    }
+
+    /// Returns whether this process is unbooked, and a neighbour has recently claimed the card.
+    fn may_meet_claim(&self, now: Nanos) -> bool {
+        !self.is_booked() && self.peers.iter().any(|peer| peer.activity.claims_until + RECENT > now)
+    }
+
+    /// Counts the time in which the process has had work on the card, or a launch that was held back.
+    pub(super) fn note_activity(&mut self, now: Nanos) {
+        self.floor.note_busy(if self.throttled.is_some() {
+            now
+        } else {
+            self.queue.expected_idle_at().min(now)
+        });
     }
 }

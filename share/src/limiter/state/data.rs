@@ -4,6 +4,7 @@ use crate::limiter::account::Accounting;
 use crate::limiter::activity::{Activity, CardLoad, Extension, Peer};
 use crate::limiter::bucket::TokenBucket;
 use crate::limiter::cost::{CostModel, Overlap, TimingSampler};
+use crate::limiter::floor::{Floor, FloorKeeper};
 use crate::limiter::qos::YieldPolicy;
 use crate::limiter::queue::Queue;
 use crate::limiter::reconcile::Reconciler;
@@ -17,6 +18,8 @@ use crate::model::time::Nanos;
 pub struct LimiterConfig<'a> {
     /// The token buckets, which must all allow a launch. With none, launches are only timed and published.
     pub buckets: Vec<TokenBucket<'a>>,
+    /// Whether the tenant has booked its share, which makes the share a floor as well as a ceiling.
+    pub is_booked: bool,
     /// Burst and priority.
     pub qos: Qos,
     /// The record in which the process tells its neighbours about its work.
@@ -46,6 +49,10 @@ pub struct State<'a> {
     pub account: Accounting<'a>,
     pub costs: CostModel,
     pub trace: Trace,
+    /// The booked card time that the tenant wanted and did not get, since that was last taken for the counters.
+    pub missed: Nanos,
+    /// The sum of all charges.
+    pub(super) charged: i64,
     pub(super) qos: Qos,
     pub(super) record: &'a ActivityRecord,
     pub(super) extension: Option<&'a Extension>,
@@ -54,6 +61,8 @@ pub struct State<'a> {
     pub(super) sampler: TimingSampler,
     pub(super) reconciler: Reconciler,
     pub(super) turns: Turns,
+    pub(super) floor: Floor,
+    pub(super) floor_keeper: FloorKeeper,
     pub(super) quiet: Quiet,
     pub(super) yielding: YieldPolicy,
     pub(super) unmanaged: UnmanagedWatch,
@@ -107,6 +116,8 @@ impl<'a> State<'a> {
             account: Accounting::default(),
             costs: CostModel::default(),
             trace: Trace(config.is_traced.then(Vec::new)),
+            missed: 0,
+            charged: 0,
             qos: config.qos,
             record: config.record,
             extension: None,
@@ -115,6 +126,8 @@ impl<'a> State<'a> {
             sampler: TimingSampler::default(),
             reconciler: Reconciler::default(),
             turns: Turns::default(),
+            floor: Floor::default(),
+            floor_keeper: FloorKeeper::default(),
             quiet: Quiet::default(),
             yielding: YieldPolicy::default(),
             unmanaged: UnmanagedWatch::default(),
@@ -146,7 +159,11 @@ impl<'a> State<'a> {
         state
     }
 
-    pub fn reconfigure(&mut self, LimiterConfig { buckets, qos, record, extension, .. }: LimiterConfig<'a>) {
+    pub fn reconfigure(&mut self, config: LimiterConfig<'a>) {
+        let LimiterConfig { buckets, is_booked, qos, record, extension, .. } = config;
+        self.activity.is_unbooked = !is_booked;
+        self.activity.duty_cycle = (self.floor.duty_cycle() * 1000.0) as u64;
+        extension.into_iter().for_each(|extension| extension.publish(self.activity));
         (self.account.buckets, self.qos, self.record, self.extension) = (buckets, qos, record, extension);
         self.has_new_limits = true;
     }
@@ -160,6 +177,10 @@ impl<'a> State<'a> {
         self.must_recall |= std::mem::take(&mut self.has_budget_out);
     }
 
+    pub(super) fn is_booked(&self) -> bool {
+        !self.activity.is_unbooked
+    }
+
     pub(super) fn recent_peers(&self, now: Nanos) -> usize {
         self.peers.iter().filter(|peer| peer.is_recent(now)).count()
     }
@@ -170,6 +191,7 @@ impl<'a> State<'a> {
         if self.is_borrowing {
             self.account.cap_debt(now);
         }
+        self.charged += card_time;
         self.reconciler.add(card_time, launches);
         self.snapshot.1.charged += card_time;
         self.snapshot.1.launches += launches;

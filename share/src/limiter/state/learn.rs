@@ -1,8 +1,9 @@
 //! Updates the state from finished timings, the neighbours' records and NVML, and does the periodic tick.
 
 use super::data::State;
-use crate::limiter::activity::{Peer, Span};
+use crate::limiter::activity::{Claim, Peer, Span};
 use crate::limiter::cost::{Learned, Ran, Timing};
+use crate::limiter::floor::Progress;
 use crate::limiter::queue::{TimedLaunch, TimingId};
 use crate::limiter::record::Identity;
 use crate::limiter::sharing::{CardReading, Quiet, Turns, UnmanagedWatch};
@@ -26,7 +27,7 @@ impl State<'_> {
         self.load = loads.max_by_key(|load| load.read_at).unwrap_or_default();
         self.account.round = Turns::round(self.activity.longest_launch.min(MAX_WAIT), now, &peers);
         let shortfalls = peers.iter().filter(|peer| peer.is_recent(now)).map(|peer| peer.activity.shortfall);
-        self.account.others_shortfall = shortfalls.max().unwrap_or(0);
+        self.account.others_shortfall = shortfalls.max().filter(|_| self.is_booked()).unwrap_or(0);
         (self.peers, self.peers_read_at) = (peers, now);
     }
 
@@ -176,8 +177,15 @@ impl State<'_> {
     /// Estimates the fraction of the card that this process had during a shared timing.
     fn own_fraction(&self, now: Nanos, span: Span) -> f64 {
         let sharers = |can_pause| -> f64 {
-            self.peers.iter().filter(|peer| peer.can_pause == can_pause).map(|peer| peer.overlap(span)).sum()
+            let booked = self.peers.iter().filter(|peer| peer.is_booked() && peer.can_pause == can_pause);
+            booked.map(|peer| peer.overlap(span)).sum()
         };
+        // An unbooked neighbour takes its duty cycle of the card, up to an equal time slice.
+        let weight = |peer: &Peer| {
+            let duty = peer.activity.duty_cycle.min(500) as f64;
+            peer.overlap(span) * duty / (1000.0 - duty)
+        };
+        let unbooked: f64 = self.peers.iter().filter(|peer| !peer.is_booked()).map(weight).sum();
         // Processes that cannot pause never allow a clean timing. This process is taken to get what they leave of the
         // card, or an equal part if that is more.
         let rest =
@@ -186,9 +194,11 @@ impl State<'_> {
         // The fraction is kept above the share. Otherwise the process would never be throttled, and so would never
         // find out that the others had left.
         let left = left.max(self.account.share() + SIGNIFICANT_LOAD).min(1.0);
+        // That throttling has just shown that they are still there, and take their full time slices.
+        let left = if self.reconciler.is_saturated(now) { 1.0 / (1.0 + rest) } else { left };
         // Beside neighbours that can pause, a clean timing will come. Until it does, charging too little is the safer
         // error.
-        left.min(1.0 / (1.0 + sharers(true)))
+        left.min(1.0 / (1.0 + sharers(true) + unbooked))
     }
 
     /// If it is time to read NVML, returns the number of managed processes that NVML should list.
@@ -207,13 +217,23 @@ impl State<'_> {
     pub fn tick(&mut self, now: Nanos) -> Nanos {
         let is_alone = self.recent_peers(now) == 0 && !self.may_have_unmanaged(now);
         let owed = self.reconciler.update(self.load, is_alone, self.can_time);
+        if self.throttled == Some(Reason::Tokens)
+            && self.queue.remaining(now) == 0
+            && self.recent_peers(now) == 0
+        {
+            self.reconciler.note_idle(now, TICK);
+        }
         let has_work = match self.throttled {
             Some(reason) => reason != Reason::Priority,
             None => now < self.queue.expected_idle_at() + TICK,
         };
-        let wants_more =
-            (self.turns.is_greedy() || self.turns.demand > self.account.share()) && has_work && !is_alone;
+        let wants_more = (self.turns.is_greedy() || self.turns.demand > self.account.share())
+            && has_work
+            && !is_alone
+            && self.is_booked();
         self.account.charge(now, owed);
+        self.charged += owed;
+        self.update_floor(now);
         self.activity.shortfall = self.account.measure_shortfall(now, wants_more);
         self.add_to_trace(now, NVML_PERIOD);
 
@@ -225,6 +245,21 @@ impl State<'_> {
         // often.
         let period = if self.qos.priority == Priority::High { BATCH } else { TICK };
         next_quiet.filter(|&wait| wait > 0).unwrap_or(period).min(period)
+    }
+
+    fn update_floor(&mut self, now: Nanos) {
+        self.note_activity(now);
+        let remaining = self.queue.remaining(now) as i64;
+        let progress = Progress {
+            share: if self.is_booked() { self.account.share() } else { 0.0 },
+            executed: self.charged - remaining,
+            tenant_lag: if self.is_borrowing { 0 } else { self.account.balance(now) + remaining },
+            lost: self.account.lost(),
+        };
+        self.missed += self.floor.tick(now, progress) + self.account.take_given_up();
+        let claims = |peer: &Peer| peer.activity.claim == Claim::All && peer.activity.claims_until > now;
+        self.account.is_credit_limited = self.floor.claim == Claim::None && self.peers.iter().any(claims);
+        self.activity.duty_cycle = (self.floor.duty_cycle() * 1000.0) as u64;
     }
 
     pub fn has_work(&self) -> bool {

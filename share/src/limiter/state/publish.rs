@@ -1,8 +1,10 @@
 //! Writes this process's activity to its file on the board, for the neighbours to read.
 
 use super::data::State;
+use crate::limiter::activity::Claim;
 use crate::limiter::queue::TimedLaunch;
-use crate::limiter::tuning::{BATCH, LINGER, MAX_WAIT, POLL, TICK};
+use crate::limiter::snapshot::Reason;
+use crate::limiter::tuning::{BATCH, CLAIM_GRACE, LINGER, MAX_WAIT, POLL, TICK};
 use crate::model::time::Nanos;
 
 /// What a program has waited for.
@@ -18,7 +20,8 @@ pub enum Awaited {
 
 impl State<'_> {
     pub fn is_awaited(&self) -> bool {
-        !self.peers.is_empty()
+        // A booked process also needs to know when its work ended, to see that unmanaged processes delayed it.
+        !self.peers.is_empty() || self.is_booked() && self.load.unmanaged > 0
     }
 
     /// Returns whether the process keeps the card until a timing finishes. A long launch may outlast its estimate, so
@@ -59,6 +62,16 @@ impl State<'_> {
             _ => idle_at + unspent + LINGER,
         };
         let is_in_turn = self.turns.is_never_idle() && self.throttled.is_none() && !self.turns.is_over(now);
+        self.activity.claim = self.floor.claim;
+        if self.floor.claim != Claim::None {
+            self.activity.claims_until = match self.throttled {
+                Some(Reason::Tokens) => idle_at,
+                None if self.is_done => idle_at + LINGER,
+                _ if is_open || self.throttled.is_some() => idle_at.max(now) + CLAIM_GRACE,
+                _ if self.queue.has_ended() => active_until,
+                _ => active_until + CLAIM_GRACE,
+            };
+        }
         self.activity.idle_at = idle_at;
         self.activity.quiet = self.quiet.window;
         self.activity.holds_until = match () {

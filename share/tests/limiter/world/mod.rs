@@ -119,6 +119,7 @@ impl World {
             Step::Go(admission) => self.processes[index].go(thread, now, admission, recalls, &hardware),
             Step::Wait { length, reason, marker } => {
                 marker.into_iter().for_each(|id| self.processes[index].mark(thread, now, id, &hardware));
+                self.processes[index].throttled += if reason.is_throttle() { length } else { 0 };
                 // The shim spins instead of sleeping while it keeps the queue short.
                 let late = if reason == Reason::Queue { MICROSECOND } else { self.oversleep() };
                 self.processes[index].threads[thread]

@@ -42,6 +42,8 @@ pub struct Process {
     /// How long the limiter delayed launches.
     pub longest_wait: Nanos,
     pub total_wait: Nanos,
+    /// The part of that which enforced a share, a floor or a priority. The rest was a wait for its own work.
+    pub throttled: Nanos,
     /// For a server, how long each request took.
     pub latencies: Vec<Nanos>,
 }
@@ -57,7 +59,8 @@ impl Process {
         let file: &BoardFile = Box::leak(Box::default());
         let bucket = || TokenBucket::new(bucket, program.cores.to_string().parse().unwrap());
         let config = || LimiterConfig {
-            buckets: Vec::from_iter((program.cores < 100).then(bucket)),
+            buckets: Vec::from_iter((program.cores < 100 || program.is_booked).then(bucket)),
+            is_booked: program.is_booked,
             qos: Qos { burst: program.burst, priority: program.priority },
             record: &file.record,
             extension: Some(&file.extension),
@@ -87,6 +90,7 @@ impl Process {
             timed: 0,
             longest_wait: 0,
             total_wait: 0,
+            throttled: 0,
             latencies: Vec::new(),
         }
     }

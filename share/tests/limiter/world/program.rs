@@ -52,6 +52,7 @@ impl Load {
             load: self.clone(),
             other_threads: Vec::new(),
             cores,
+            is_booked: cores < 100,
             burst: false,
             priority: Priority::Normal,
             pause: None,
@@ -73,6 +74,8 @@ pub struct Program {
     pub other_threads: Vec<Load>,
     /// Its share. Zero is an unmanaged process, and 100 a managed one with no limit.
     pub cores: u32,
+    /// Whether the share is a booking, and so a floor. By default, every share under 100 is.
+    pub is_booked: bool,
     pub burst: bool,
     pub priority: Priority,
     /// For a server, the time from one request to the next. A request is the calls up to a wait.
