@@ -85,26 +85,37 @@ impl OwnRecord {
 
     /// Returns the living processes that have a record for the same card, and deletes dead processes' records.
     pub fn neighbours(&self, now: Nanos) -> Vec<Neighbour> {
-        let prefix = format!("{:032x}.", self.card);
-        let entries =
-            self.path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten().take(MAX_FILES);
-        let on_card =
-            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
-        let living = |path: PathBuf| {
-            let file = open(&path)?;
-            if locking::try_lock(&file, Lock::Shared, 0).ok()? {
-                let _ = fs::remove_file(path);
-                return None;
-            }
-            Some(Neighbour { heading: read_heading(&file, now)?, path })
+        let others = self.path.parent().into_iter().flat_map(|dir| record_paths(dir, self.card));
+        let neighbour = |path: PathBuf| {
+            let heading = read_heading(&open_if_alive(&path)?, now)?;
+            Some(Neighbour { heading, path })
         };
-        on_card
-            .map(|entry| entry.path())
-            .filter(|path| *path != self.path)
-            .filter_map(living)
-            .take(MAX_NEIGHBOURS)
-            .collect()
+        others.filter(|path| *path != self.path).filter_map(neighbour).take(MAX_NEIGHBOURS).collect()
     }
+}
+
+/// Returns whether any living process has a record for this card on the board in `dir`.
+#[doc(hidden)]
+pub fn has_records(dir: &Path, card: u128) -> bool {
+    record_paths(dir, card).any(|path| open_if_alive(&path).is_some())
+}
+
+fn record_paths(dir: &Path, card: u128) -> impl Iterator<Item = PathBuf> {
+    let prefix = format!("{card:032x}.");
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().take(MAX_FILES);
+    entries
+        .filter(move |entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        .map(|entry| entry.path())
+}
+
+/// Opens a record, or deletes it if its process has died.
+fn open_if_alive(path: &Path) -> Option<File> {
+    let file = open(path)?;
+    if locking::try_lock(&file, Lock::Shared, 0).ok()? {
+        let _ = fs::remove_file(path);
+        return None;
+    }
+    Some(file)
 }
 
 impl Neighbour {
@@ -164,5 +175,6 @@ mod tests {
         drop(dead);
         assert_eq!(Vec::from_iter(own.neighbours(1).iter().map(|it| it.heading.identity.driver_pid)), [2]);
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
+        assert_eq!([7, 8, 9].map(|card| has_records(dir.path(), card)), [true, true, false]);
     }
 }

@@ -11,6 +11,7 @@ fn set_cores(world: &mut World, cores: u32) {
     // The ledger has a separate token bucket for each value of the share.
     let bucket = TokenBucket::new(Box::leak(Box::default()), cores.to_string().parse().unwrap());
     process.limiter.unwrap().reconfigure(LimiterConfig {
+        is_booked: true,
         buckets: vec![bucket],
         qos: Qos::default(),
         record: &process.file.record,

@@ -1,13 +1,16 @@
 //! Puts the limits into force on each card, both at first and whenever a policy file changes.
 //!
 //! A background thread polls the files, because the hot paths cannot afford even to read the clock. The same thread
-//! makes the recounts of memory that were deferred.
+//! watches for neighbours while a card has no limiter, and makes the recounts of memory that were deferred.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use aliquot_share::effective::EffectiveLimits;
+
 use super::accounting::recount;
 use crate::base::{clock, epoch, thread};
+use crate::state::board_watcher::BoardWatcher;
 use crate::state::card::Card;
 use crate::state::compute::CardLimiter;
 use crate::state::policy_watcher::PolicyWatcher;
@@ -24,14 +27,39 @@ pub fn apply_limits(tenant: &Tenant, card: &Card) {
     card.account.set_cap(limits.cap, limits.is_denied);
     if let Some(limiter) = card.limiter.get() {
         limiter.reconfigure(&card.account, &limits);
-    } else if limits.is_time_limited() {
-        let board = tenant.limits.board.as_deref();
-        card.limiter.set(CardLimiter::new(&card.account, card.facts.uuid, board, &limits));
-        tenant.contexts.inform_limiter(card);
+    } else if limits.is_time_limited() || has_neighbour(tenant, card) {
+        start_limiter(tenant, card, &limits);
     }
-    // A thread that launched while there was no limit has an unlimited budget, which must end now.
+    // The threads' budgets were granted under the old limits, and must end now.
     epoch::invalidate_caches();
     *in_force = Some(limits);
+}
+
+fn has_neighbour(tenant: &Tenant, card: &Card) -> bool {
+    tenant.limits.board_watcher.as_ref().is_some_and(|board| board.has_neighbour(card.facts.uuid))
+}
+
+/// The caller must hold the lock on the card's limits.
+fn start_limiter(tenant: &Tenant, card: &Card, limits: &EffectiveLimits) {
+    let board = tenant.limits.board.as_deref();
+    card.limiter.set(CardLimiter::new(&card.account, card.facts.uuid, board, limits));
+    tenant.contexts.inform_limiter(card);
+}
+
+/// Starts the limiter on each card where the process has none, and a neighbour has appeared whose floor it may have to
+/// respect. Returns whether any card is left without a limiter.
+fn join_new_neighbours(tenant: &Tenant, board: &BoardWatcher) -> bool {
+    let unlimited = || tenant.cards.in_use().filter(|card| card.limiter.get().is_none());
+    if unlimited().next().is_some() && board.has_changed() {
+        for card in unlimited().filter(|card| board.has_neighbour(card.facts.uuid)) {
+            if let Some(limits) = card.limits.lock().as_ref().filter(|_| card.limiter.get().is_none()) {
+                start_limiter(tenant, card, limits);
+            }
+            // A thread that launched while there was no limiter has an unlimited budget.
+            epoch::invalidate_caches();
+        }
+    }
+    unlimited().next().is_some()
 }
 
 /// Starts the thread that watches the policy files, unless it has been started already.
@@ -44,8 +72,15 @@ pub fn start_watching(tenant: &'static Tenant) {
 }
 
 fn watch(tenant: &Tenant) {
+    let board = tenant.limits.board_watcher.as_ref();
     while !is_last_thread() {
-        clock::sleep(PolicyWatcher::INTERVAL);
+        let next_poll = clock::now() + PolicyWatcher::INTERVAL;
+        while clock::now() < next_poll {
+            clock::sleep(BoardWatcher::INTERVAL);
+            if !board.is_some_and(|board| thread::work(|| join_new_neighbours(tenant, board))) {
+                clock::sleep(next_poll.saturating_sub(clock::now()));
+            }
+        }
         thread::work(|| {
             tenant.limits.refresh();
             tenant.cards.in_use().for_each(|card| apply_limits(tenant, card));

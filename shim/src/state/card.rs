@@ -23,8 +23,8 @@ pub struct Card {
     /// This lock is also held while any other context on the card is created or destroyed, so that each context's
     /// memory is measured alone.
     pub primary: Mutex<lock_order::Primary, Primary>,
-    /// Is set once the card's time has been limited. It stays if the limit is lifted, because other processes have
-    /// come to rely on its activity record.
+    /// Is set once the card's time has been limited, or a neighbour has appeared on the board. It then stays, because
+    /// other processes have come to rely on its activity record.
     pub limiter: OnceCell<lock_order::NewLimiter, CardLimiter>,
     /// The limits that the account and the limiter are enforcing.
     pub limits: Mutex<lock_order::CardLimits, Option<EffectiveLimits>>,

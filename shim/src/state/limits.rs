@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use aliquot_share::effective::{CardFacts, EffectiveLimits, Error, ProcessEnv, Sources};
 use aliquot_share::locations::BOARD_VARIABLE;
 
+use super::board_watcher::BoardWatcher;
 use super::policy_watcher::PolicyWatcher;
 use crate::base::lock::{Leaf, RwLock};
 use crate::base::logging::warn_once;
@@ -17,6 +18,8 @@ pub struct Limits {
     pub ledger: PathBuf,
     /// The folder in which processes publish their activity records, if there is one.
     pub board: Option<PathBuf>,
+    /// Is set if other tenants share that folder.
+    pub board_watcher: Option<BoardWatcher>,
     pub watcher: PolicyWatcher,
     /// The variables, and the last valid policy from each file.
     sources: RwLock<Leaf, Sources>,
@@ -33,7 +36,13 @@ impl Limits {
         if !sources.is_tenant() {
             return Ok(None);
         }
-        Ok(Some(Self { ledger: env.ledger()?, board: env.board(), watcher, sources: RwLock::new(sources) }))
+        Ok(Some(Self {
+            ledger: env.ledger()?,
+            board: env.board(),
+            board_watcher: env.shared_board().map(BoardWatcher::new),
+            watcher,
+            sources: RwLock::new(sources),
+        }))
     }
 
     /// Rereads the policy files that have changed, unless they were checked a moment ago.

@@ -14,6 +14,7 @@
 //! **Locks.** [`lock_order`] lists every lock in the order in which a thread must take them, and debug builds
 //! check that order.
 
+pub mod board_watcher;
 pub mod capture;
 pub mod card;
 pub mod compute;

@@ -109,6 +109,7 @@ fn describe_waits(waits: &Waits) -> String {
     let cause = match waits.reason {
         Reason::Tokens => "for tokens",
         Reason::Turn => "for its turn",
+        Reason::Floor => "for a neighbour's floor",
         Reason::Quiet => "for a quiet window",
         Reason::Priority => "for a higher priority",
         Reason::Queue => "for its own queue",

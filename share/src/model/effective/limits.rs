@@ -16,7 +16,7 @@ pub struct Sources {
     pub policies: Vec<Policy>,
     /// What the process's environment variables ask for.
     pub variables: Variables,
-    /// Whether the process shares a board with the card's other tenants. Burst and priority need one.
+    /// Whether the process shares a board with the card's other tenants. Floors, burst and priority need one.
     pub has_shared_board: bool,
 }
 
@@ -48,14 +48,17 @@ pub struct EffectiveLimits {
     pub is_denied: bool,
     /// The most memory that the tenant may hold, if that is limited.
     pub cap: Option<Bytes>,
-    /// Each distinct cores share under 100. The process draws on a token bucket for every one of them.
+    /// Each distinct cores share. The process draws on a token bucket for every one of them. A share of 100 is
+    /// listed only if it is a floor, because it limits nothing.
     pub cores: BTreeSet<Cores>,
+    /// Whether the tenant has booked a share of the card's time. See [`Sources::booked_cores`].
+    pub is_booked: bool,
     /// The burst and priority that are in force.
     pub qos: Qos,
 }
 
 impl EffectiveLimits {
-    /// Returns whether launches must pass through the limiter.
+    /// Returns whether launches must pass through the limiter even when the process has no neighbour.
     pub fn is_time_limited(&self) -> bool {
         !self.cores.is_empty() || self.qos.priority != Priority::Normal
     }
@@ -77,15 +80,29 @@ impl Sources {
         let policy_caps = self.policies.iter().filter_map(|policy| policy.cap(card.uuid, card.total));
         let variable_memory = self.variables.on_card(card.index).into_iter().filter_map(|share| share.memory);
         let variable_caps = variable_memory.map(|memory| memory.on_card(card.total));
+        let booked = self.booked_cores(card.index);
+        let ceilings = self.all_cores(card.index).filter(|cores| cores.0 < Percent::ALL);
         EffectiveLimits {
             is_denied: !self.policies.iter().all(|policy| policy.allows(card.uuid)),
             cap: policy_caps.chain(variable_caps).min(),
-            cores: self.all_cores(card.index).filter(|cores| cores.0 < Percent::ALL).collect(),
+            cores: ceilings.chain(booked.filter(|_| self.has_shared_board)).collect(),
+            is_booked: booked.is_some(),
             qos: self.qos(),
         }
     }
 
-    /// Returns the smallest cores share on a card, for display. Unlike [`EffectiveLimits::cores`], it may be 100.
+    /// Returns the cores that the tenant has booked. With a shared board, they are a floor.
+    ///
+    /// Only the outermost policy books, because nobody has checked that the card has room for an inner share or a
+    /// variable. A tenant that has no policy books what its variables ask for.
+    pub fn booked_cores(&self, card_index: Option<usize>) -> Option<Cores> {
+        match self.policies.first() {
+            Some(outermost) => outermost.share.cores,
+            None => self.all_cores(card_index).min(),
+        }
+    }
+
+    /// Returns the smallest cores share on a card, for display.
     pub fn tightest_cores(&self, card_index: Option<usize>) -> Option<Cores> {
         self.all_cores(card_index).min()
     }

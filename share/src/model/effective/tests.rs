@@ -65,13 +65,29 @@ fn a_card_that_one_policy_leaves_out_is_denied() {
 }
 
 #[test]
-fn the_limiter_is_needed_only_for_cores_under_100_or_a_priority() {
-    for (fields, is_needed) in
-        [(r#","cores":"100""#, false), (r#","cores":"99""#, true), (r#","priority":"high""#, true)]
-    {
-        let (_dir, env) = process(&[(CONTAINER_POLICY, fields)], &[WITH_BOARD]);
+fn the_limiter_is_needed_only_for_a_ceiling_a_floor_or_a_priority() {
+    for (fields, variables, is_needed) in [
+        (r#","memory":"1Gi""#, &[WITH_BOARD][..], false),
+        (r#","cores":"100""#, &[], false),
+        (r#","cores":"100""#, &[WITH_BOARD], true),
+        (r#","cores":"99""#, &[], true),
+        (r#","priority":"high""#, &[WITH_BOARD], true),
+    ] {
+        let (_dir, env) = process(&[(CONTAINER_POLICY, fields)], variables);
         assert_eq!(env.sources().unwrap().on_card(CARD).is_time_limited(), is_needed, "{fields}");
     }
+}
+
+#[test]
+fn only_the_outermost_source_books_cores() {
+    let booked = |policies: &[(&str, &str)], variables: &[(&str, &str)]| {
+        process(policies, variables).1.sources().unwrap().booked_cores(Some(0))
+    };
+    let (inner, with_inner) = (("root/inner", r#","cores":"20""#), ("ALIQUOT_POLICY", "/inner"));
+    let variable = ("CUDA_DEVICE_SM_LIMIT", "10");
+    assert_eq!(booked(&[(CONTAINER_POLICY, r#","cores":"30""#), inner], &[with_inner]), Some(cores("30")));
+    assert_eq!(booked(&[(CONTAINER_POLICY, ""), inner], &[with_inner, variable]), None);
+    assert_eq!(booked(&[], &[variable]), Some(cores("10")));
 }
 
 #[test]

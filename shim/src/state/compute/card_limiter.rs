@@ -33,7 +33,7 @@ pub struct CardLimiter {
 impl CardLimiter {
     /// Creates the limiter for the card of `account`, and publishes its activity record on the `board`.
     pub fn new(account: &Account, uuid: Uuid, board: Option<&Path>, limits: &EffectiveLimits) -> Self {
-        let neighbours = Neighbours::join(board, uuid, limits.qos);
+        let neighbours = Neighbours::join(board, uuid);
         // Adding zero marks the counter as kept, so that readers show 0% instead of "unknown".
         account.counters.add_busy(0);
         let card_limiter = Self {
@@ -90,6 +90,7 @@ impl CardLimiter {
 fn config(account: &Account, limits: &EffectiveLimits, neighbours: &Neighbours) -> LimiterConfig<'static> {
     LimiterConfig {
         buckets: limits.cores.iter().map(|&cores| account.ledger.token_bucket(account.card, cores)).collect(),
+        is_booked: limits.is_booked,
         // A process that is not on the board cannot tell when the card is idle, so it must not burst.
         qos: Qos { burst: limits.qos.burst && neighbours.own_record.is_some(), ..limits.qos },
         record: &neighbours.file.record,

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use aliquot_share::Uuid;
 use aliquot_share::board::{Neighbour, OwnRecord};
-use aliquot_share::effective::Qos;
 use aliquot_share::limiter::{BoardFile, Peer};
 
 use crate::base::clock;
@@ -25,8 +24,8 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// Creates this process's activity record for a card.
-    pub fn join(board: Option<&Path>, card: Uuid, qos: Qos) -> Self {
-        let own_record = board.and_then(|board| create_record(board, card, qos));
+    pub fn join(board: Option<&Path>, card: Uuid) -> Self {
+        let own_record = board.and_then(|board| create_record(board, card));
         Self {
             own_record,
             file: own_record.map_or_else(|| &*Box::leak(Box::default()), OwnRecord::file),
@@ -45,16 +44,14 @@ impl Neighbours {
     }
 }
 
-fn create_record(board: &Path, card: Uuid, qos: Qos) -> Option<&'static OwnRecord> {
+fn create_record(board: &Path, card: Uuid) -> Option<&'static OwnRecord> {
     match OwnRecord::new(board, card.0) {
         Ok(record) => Some(Box::leak(Box::new(record))),
         Err(error) => {
-            // Only burst and priority stop working without a board, so other tenants get no warning.
-            let level = if qos == Qos::default() { log::Level::Info } else { log::Level::Warn };
-            let board = board.display();
-            log::log!(
-                level,
-                "cannot use the board {board}, so this process cannot see other tenants: {error}"
+            log::warn!(
+                "cannot use the board {}, so this process has no floor, burst or priority, and cannot respect those \
+                 of its neighbours: {error}",
+                board.display()
             );
             None
         }
