@@ -3,7 +3,7 @@
 //! A process has several buckets if it runs under one share inside another.
 
 use super::bucket::TokenBucket;
-use super::tuning::{CREDIT_BESIDE_A_CLAIM, MAX_CREDIT, MAX_SILENCE, RECENT, ROUND};
+use super::tuning::{CREDIT_ON_A_TIGHT_CARD, MAX_CREDIT, MAX_SILENCE, RECENT, ROUND};
 use crate::model::time::Nanos;
 
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub struct Accounting<'a> {
     pub round: Nanos,
     /// The largest shortfall of a neighbour, in thousandths. This process gives up as much of its own share.
     pub others_shortfall: u64,
-    /// Whether a neighbour is short while this process is not. Most of the tenant's credit is then dropped.
+    /// Whether the tenant's credit is limited to `CREDIT_ON_A_TIGHT_CARD`.
     pub is_credit_limited: bool,
     /// The recent fraction of time in which tokens went unused although the process wanted the card.
     shortfall: f64,
@@ -55,7 +55,7 @@ impl Accounting<'_> {
         self.overflowed += self.buckets.iter().map(|it| it.overflow(now, max_credit(it))).min().unwrap_or(0);
         let tokens = card_time.saturating_mul(1000) / (1000 - self.others_shortfall as i64);
         self.given_up = self.given_up.saturating_add(tokens - card_time);
-        let limit = if self.is_credit_limited { CREDIT_BESIDE_A_CLAIM } else { Nanos::MAX };
+        let limit = if self.is_credit_limited { CREDIT_ON_A_TIGHT_CARD } else { Nanos::MAX };
         self.buckets.iter().for_each(|bucket| bucket.charge(now, tokens, max_credit(bucket).min(limit)));
     }
 

@@ -16,7 +16,7 @@ const SPANS: usize = 8;
 const FIELDS: usize = 14;
 /// The fields for floors come after the spans. A shim from before floors writes none, and they then read as zero.
 const FLOOR_AT: usize = FIELDS + 2 * SPANS;
-const WORDS: usize = FLOOR_AT + 5;
+const WORDS: usize = FLOOR_AT + 6;
 
 /// A stretch of time, from its first instant to its last.
 pub type Span = (Nanos, Nanos);
@@ -96,6 +96,8 @@ pub struct Activity {
     pub yielded_at: Nanos,
     /// The fraction of its active time in which it would use a card of its own, in thousandths.
     pub duty_cycle: u64,
+    /// Its booked share in thousandths while it is greedy, and otherwise zero.
+    pub greedy_share: u64,
 }
 
 impl Activity {
@@ -117,8 +119,14 @@ impl Activity {
             FORMAT, self.idle_at, self.holds_until, self.queued_since, ready.0, ready.1, self.longest_launch,
             quiet.0, quiet.1, read_at, figures, suspected_at, sampled_at, self.shortfall,
         ];
-        let floor =
-            [self.is_unbooked.into(), self.claim as u64, self.claims_until, self.yielded_at, self.duty_cycle];
+        let floor = [
+            self.is_unbooked.into(),
+            self.claim as u64,
+            self.claims_until,
+            self.yielded_at,
+            self.duty_cycle,
+            self.greedy_share,
+        ];
         let spans = self.spans.into_iter().flat_map(<[_; 2]>::from);
         let mut words = fields.into_iter().chain(spans).chain(floor);
         std::array::from_fn(|_| words.next().unwrap_or(0))
@@ -156,6 +164,7 @@ impl Activity {
             claims_until: instant(FLOOR_AT + 2),
             yielded_at: past(FLOOR_AT + 3),
             duty_cycle: word(bytes, FLOOR_AT + 4).min(1000),
+            greedy_share: word(bytes, FLOOR_AT + 5).min(1000),
         })
     }
 }
@@ -262,6 +271,7 @@ mod tests {
             claims_until: 15,
             yielded_at: 16,
             duty_cycle: 17,
+            greedy_share: 18,
         };
         let file = signed();
         file.extension.publish(activity);

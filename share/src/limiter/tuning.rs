@@ -124,9 +124,11 @@ pub const CLAIM_GRACE: Nanos = 40 * MILLISECOND;
 pub const FLOOR_TOLERANCE: f64 = 0.015;
 /// A process's duty cycle is averaged over this much of its active time.
 pub const DUTY_MEMORY: Nanos = 200 * MILLISECOND;
-/// While a neighbour is short, a tenant that is not keeps only this much credit, because spending credit takes more
-/// than its share for a moment.
-pub const CREDIT_BESIDE_A_CLAIM: Nanos = 10 * MILLISECOND;
+/// A card is tight if a tenant's share and those of its greedy neighbours add up to more than this fraction.
+pub const TIGHT_CARD: f64 = 0.9;
+/// On a tight card, an idle tenant collects only this much credit. Spending credit takes time from greedy neighbours,
+/// and they could not make up for more within the second.
+pub const CREDIT_ON_A_TIGHT_CARD: Nanos = 15 * MILLISECOND;
 /// Beside a booked tenant, the unbooked processes together keep at most this much work queued.
 pub const UNBOOKED_QUEUE: Nanos = 20 * MILLISECOND;
 /// While a claim never ends, the unbooked processes together still get one part in this many of the card's time.

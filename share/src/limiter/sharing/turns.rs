@@ -4,7 +4,7 @@
 //! slice, and never allow a clean timing. The length of a turn is the share's fraction of a round. If the card cannot
 //! serve all the shares, all therefore fall short in proportion. A process that is under its share never waits.
 
-use crate::limiter::activity::{Activity, Peer};
+use crate::limiter::activity::{Activity, Claim, Peer};
 use crate::limiter::tuning::{BATCH, GREEDY_IDLE, LINGER, POLL, ROUND};
 use crate::model::time::Nanos;
 
@@ -87,6 +87,18 @@ impl Turns {
     pub fn spend(&mut self, cost: Nanos) {
         self.launched += cost;
         self.left = self.left.saturating_sub_unsigned(cost).max(i64::MIN / 2);
+    }
+
+    /// Returns the instant by which a process that joins the queue now is ordered.
+    ///
+    /// A tenant has a place for each of its processes. So that a process that is short does not wait for all of them in
+    /// every round, it goes ahead of everyone except the first in line and those that are short too.
+    pub fn place_in_queue(now: Nanos, claim: Claim, peers: &[Peer]) -> Nanos {
+        let queued =
+            || peers.iter().map(|peer| &peer.activity).filter(|it| it.queued_since > 0 && it.ready.1 > now);
+        let first = queued().map(|other| other.queued_since).min().filter(|_| claim != Claim::None);
+        let short = queued().filter(|other| other.claim != Claim::None).map(|other| other.queued_since);
+        first.map_or(now, |first| short.fold(first, Nanos::max) + 1)
     }
 
     /// For a process that has the tokens for a turn, returns how long to wait before asking again, or `None` to

@@ -188,7 +188,7 @@ impl State<'_> {
         }
         if self.takes_turns(now) && (for_tokens > 0 || self.turns.is_over(now)) && !request.is_queued {
             request.is_queued = true;
-            self.activity.queued_since = now;
+            self.activity.queued_since = Turns::place_in_queue(now, self.floor.claim, &self.peers);
         }
         if for_tokens > 0 {
             request.ready_since = None;
@@ -311,7 +311,10 @@ impl State<'_> {
     /// at the same time as its peers on other cards.
     pub(super) fn takes_turns(&self, now: Nanos) -> bool {
         let is_exempt = now < self.skips_turns_until || now < self.last_collective + RECENT;
-        self.account.is_limited() && self.qos.priority != Priority::High && !is_exempt
+        // High priority skips the queue, unless the context switches that causes would cost neighbours their floors.
+        let skips_queue =
+            self.qos.priority == Priority::High && !(self.is_card_tight && self.turns.is_greedy());
+        self.account.is_limited() && !skips_queue && !is_exempt
     }
 
     /// Returns whether this process has low priority and a neighbour has high priority.

@@ -72,6 +72,8 @@ pub struct State<'a> {
     pub(super) peers: Vec<Peer>,
     pub(super) peers_read_at: Nanos,
     pub(super) rescanned_at: Nanos,
+    /// Whether this tenant and its greedy neighbours have booked nearly all of the card. See `TIGHT_CARD`.
+    pub(super) is_card_tight: bool,
     /// The latest reading of NVML by anyone on the board.
     pub(super) load: CardLoad,
     /// What this process publishes.
@@ -135,6 +137,7 @@ impl<'a> State<'a> {
             peers: Vec::new(),
             peers_read_at: 0,
             rescanned_at: 0,
+            is_card_tight: false,
             load: CardLoad::default(),
             activity: Activity::default(),
             batch_left: 0,

@@ -28,6 +28,11 @@ impl State<'_> {
         self.account.round = Turns::round(self.activity.longest_launch.min(MAX_WAIT), now, &peers);
         let shortfalls = peers.iter().filter(|peer| peer.is_recent(now)).map(|peer| peer.activity.shortfall);
         self.account.others_shortfall = shortfalls.max().filter(|_| self.is_booked()).unwrap_or(0);
+        let greedy: u64 =
+            peers.iter().filter(|it| it.is_recent(now)).map(|it| it.activity.greedy_share).sum();
+        self.is_card_tight = greedy > 0 && greedy as f64 / 1000.0 + self.account.share() > TIGHT_CARD;
+        self.account.is_credit_limited =
+            self.is_card_tight && !self.turns.is_never_idle() && self.floor.claim == Claim::None;
         (self.peers, self.peers_read_at) = (peers, now);
     }
 
@@ -257,8 +262,6 @@ impl State<'_> {
             lost: self.account.lost(),
         };
         self.missed += self.floor.tick(now, progress) + self.account.take_given_up();
-        let claims = |peer: &Peer| peer.activity.claim == Claim::All && peer.activity.claims_until > now;
-        self.account.is_credit_limited = self.floor.claim == Claim::None && self.peers.iter().any(claims);
         self.activity.duty_cycle = (self.floor.duty_cycle() * 1000.0) as u64;
     }
 

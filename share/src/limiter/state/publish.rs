@@ -62,6 +62,8 @@ impl State<'_> {
             _ => idle_at + unspent + LINGER,
         };
         let is_in_turn = self.turns.is_never_idle() && self.throttled.is_none() && !self.turns.is_over(now);
+        let is_greedy = self.is_booked() && self.turns.is_greedy();
+        self.activity.greedy_share = if is_greedy { (self.account.share() * 1000.0) as u64 } else { 0 };
         self.activity.claim = self.floor.claim;
         if self.floor.claim != Claim::None {
             self.activity.claims_until = match self.throttled {
