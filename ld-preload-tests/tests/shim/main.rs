@@ -9,6 +9,7 @@ mod compute;
 mod counters;
 mod damaged_files;
 mod doctor;
+mod floors;
 mod frameworks;
 mod hami;
 mod load;

@@ -1,7 +1,7 @@
 //! The limiter, which holds a tenant to a share of a card's time. `docs/limiter.md` explains it with examples.
 //!
 //! A card runs one process at a time, in time slices, and nothing can stop a kernel once it is launched. The limiter
-//! can therefore only delay launches. It does three things.
+//! can therefore only delay launches. It does four things.
 //!
 //! 1. It **estimates** what each launch costs (`cost`), by timing some launches with a pair of events. A timing
 //!    includes any slice that a neighbour had meanwhile. So the estimate is the mean of the *clean* timings, during
@@ -11,6 +11,7 @@
 //! 3. It makes *greedy* processes, which would use the whole card if they could, **take turns** (`sharing`). They
 //!    coordinate through files on the board (`activity`). Turns make timings clean, avoid most context switches, and
 //!    divide a full card in proportion to the shares.
+//! 4. It makes processes with no booking **yield** to a booked one that has fallen behind its share (`floor`).
 //!
 //! NVML's figures for single processes are unreliable, so they are never charged. NVML only shows whether unmanaged
 //! processes are on the card (`sharing::unmanaged`), and calibrates the timings while a process is alone

@@ -8,10 +8,12 @@ mod burst;
 mod compute;
 mod driver;
 mod finding;
+mod floor;
 mod harness;
 mod memory;
 mod overhead;
 mod priority;
+mod rates;
 mod report;
 mod view;
 
@@ -37,7 +39,7 @@ pub struct Options {
     #[arg(long, value_name = "AREA,...", value_delimiter = ',', ignore_case = true)]
     only: Vec<Area>,
 
-    /// How many percentage points a share of time may be off. The margins for burst and priority scale with it
+    /// How many percentage points a share of time may be off. The margins for floors, burst and priority scale with it
     #[arg(long, value_name = "POINTS", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=50))]
     tolerance: u8,
 
@@ -95,6 +97,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
             Area::Memory => memory::check(&harness, &mut report),
             Area::View => view::check(&harness, &mut report),
             Area::Compute => compute::check(&harness, &mut report, options.tolerance),
+            Area::Floor => floor::check(&harness, &mut report, options.tolerance),
             Area::Burst => burst::check(&harness, &mut report, options.tolerance),
             Area::Priority => priority::check(&harness, &mut report, options.tolerance),
             Area::Overhead => overhead::check(&harness, &mut report),

@@ -15,6 +15,7 @@ pub enum Area {
     Memory,
     View,
     Compute,
+    Floor,
     Burst,
     Priority,
     Overhead,

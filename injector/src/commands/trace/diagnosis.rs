@@ -31,7 +31,7 @@ pub fn findings(process: &Process) -> Vec<Finding> {
         let text = format!("It was traced for under {MIN_SECONDS} s, which is too short to judge.");
         return Vec::from_iter(finding("too_short", text));
     }
-    [over_share, under_share, yielding, unmanaged, timings, nvml]
+    [over_share, under_share, yielding, keeping_a_floor, unmanaged, timings, nvml]
         .iter()
         .filter_map(|rule| rule(process))
         .collect()
@@ -90,6 +90,15 @@ fn yielding(process: &Process) -> Option<Finding> {
     finding(
         "yielded",
         format!("It has low priority, and yielded to a tenant of high priority for {part:.0}% of the time."),
+    )
+}
+
+fn keeping_a_floor(process: &Process) -> Option<Finding> {
+    let waits = process.waits.iter().find(|waits| waits.reason == Reason::Floor)?;
+    let part = waits.percent.filter(|&part| part >= LASTING_PERCENT)?;
+    finding(
+        "yielded_to_a_floor",
+        format!("It has booked no cores, and left the card to booked tenants for {part:.0}% of the time."),
     )
 }
 
@@ -165,6 +174,7 @@ mod tests {
     #[test]
     fn long_waits_for_a_higher_priority_are_named() {
         assert_finds(&steady(|_| {}).replace(r#""tokens""#, r#""priority""#), &["yielded"]);
+        assert_finds(&steady(|_| {}).replace(r#""tokens""#, r#""floor""#), &["yielded_to_a_floor"]);
     }
 
     #[test]
