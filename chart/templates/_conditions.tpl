@@ -18,7 +18,7 @@ Every field is tested with `has` first, because the CEL of Kubernetes 1.28 has n
   has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, {{ last . }}))
 {{- end }}
 
-{{/* This regular expression matches aliquot's annotations, and also likely misspellings, so that they are refused. */}}
+{{/* This regular expression matches aliquot's annotations, and also misspellings that the webhook should report. */}}
 {{- define "aliquot.keys" -}}
 (?i)^aliquot([.]dev/|.*/(memory|cores)$)|^(policy|booking|installer)[.]aliquot[.]dev/
 {{- end }}
