@@ -13,6 +13,7 @@ mod frameworks;
 mod hami;
 mod load;
 mod loaders;
+mod lock_order;
 mod memory;
 mod memory_kinds;
 mod mig_and_mps;

@@ -68,7 +68,8 @@ extern "C" fn at_exit() {
     set_may_owe_time(tenant, false);
 }
 
-/// Tells the ledger whether this process would leave time uncharged if it were killed now.
+/// Tells the ledger whether this process may have been charged for kernels that have not run yet. If it is killed
+/// meanwhile, those kernels never run, so the tenant's debt is cancelled.
 fn set_may_owe_time(tenant: &'static Tenant, may_owe_time: bool) {
     if let Ok(member) = tenant.member() {
         member.set_may_owe_time(may_owe_time);

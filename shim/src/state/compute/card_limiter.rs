@@ -34,7 +34,7 @@ impl CardLimiter {
     /// Creates the limiter for the card of `account`, and publishes its activity record on the `board`.
     pub fn new(account: &Account, uuid: Uuid, board: Option<&Path>, limits: &EffectiveLimits) -> Self {
         let neighbours = Neighbours::join(board, uuid, limits.qos);
-        // Adding zero marks the counter as kept, so that readers show 0% instead of "unknown".
+        // Adding zero changes the busy time from unknown to zero.
         account.counters.add_busy(0);
         let card_limiter = Self {
             limiter: Limiter::new(config(account, limits, &neighbours), fastrand::u64(..)),
