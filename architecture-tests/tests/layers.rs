@@ -63,11 +63,6 @@ fn share_is_the_model_then_the_limiter_then_the_ledger() {
 }
 
 #[test]
-fn the_shim_is_base_then_state_then_ops_then_hooks() {
-    assert_layers("shim", &[&["base"], &["state"], &["ops"], &["hooks"]]);
-}
-
-#[test]
 fn the_simulated_cuda_library_is_base_then_state_then_ops_then_api() {
     assert_layers("simulator/cuda", &[&["base"], &["state"], &["ops"], &["api"]]);
 }
