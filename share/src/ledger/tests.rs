@@ -84,6 +84,103 @@ fn a_ledger_that_does_not_track_forks_reaps_every_dead_process() {
 }
 
 #[test]
+fn a_program_that_replaces_a_dead_one_with_exec_is_not_charged_twice() {
+    for (driver_pid, successor_holds, kept) in [(9, 5, 0), (9, 0, 20), (8, 5, 20)] {
+        let (_dir, ledger, card) = new_ledger();
+        let ledger = ledger.tracking_forks();
+        let _child = leave_to_a_child(&ledger, card);
+        let successor = Member::join(&ledger, 1).unwrap();
+        successor.set_driver_pid(driver_pid);
+        successor.hold(card, Bytes(successor_holds));
+
+        ledger.reap_and_recount(card, |_| Bytes(25));
+
+        assert_eq!(successor.held_by_others(card), Bytes(kept), "{driver_pid} holds {successor_holds}");
+        assert_eq!(successor.driver_pid(), Some(driver_pid));
+    }
+}
+
+#[test]
+fn a_claim_is_checked_against_the_whole_tenant() {
+    let (_dir, ledger, card) = new_ledger();
+    let (first, second) = (Member::join(&ledger, 1).unwrap(), Member::join(&ledger, 2).unwrap());
+    first.hold(card, Bytes(600));
+
+    assert_eq!(second.claim_within(card, Bytes(400), || CAP), Some(CAP));
+    assert!(!second.claim(card, Bytes(401), CAP));
+    assert_eq!((second.held_by_others(card), second.driver_pid()), (Bytes(600), None));
+}
+
+#[test]
+fn a_member_that_has_been_erased_gets_no_more_memory() {
+    let first_pid = std::mem::offset_of!(layout::Layout, slots) as u64;
+    for erased in [0, std::mem::offset_of!(layout::Layout, slots_used) as u64, first_pid] {
+        let (_dir, ledger, card) = new_ledger();
+        let member = Member::join(&ledger, 1).unwrap();
+        file::open(&ledger.path).unwrap().write_all_at(&[0; 8], erased).unwrap();
+
+        assert!(matches!(member.verify(), Err(Error::Damaged(_))), "{erased}");
+        assert!(!member.claim(card, Bytes(1), CAP) && !member.try_hold(card, Bytes(0), Bytes(1), CAP));
+    }
+}
+
+#[test]
+fn a_killed_process_takes_its_debt_with_it_on_the_cards_that_it_used() {
+    const NOW: u64 = 100 * crate::time::SECOND;
+    for was_killed in [false, true] {
+        let (_dir, ledger, card) = new_ledger();
+        let buckets =
+            [card, ledger.card(8).unwrap()].map(|card| ledger.token_bucket(card, "50".parse().unwrap()));
+        let member = Member::join(&ledger, 1).unwrap();
+        member.hold(card, Bytes(1));
+        member.set_may_owe_time(was_killed);
+        buckets.iter().for_each(|bucket| bucket.charge(NOW, 1 << 30, 0));
+
+        drop(member);
+        ledger.reap();
+
+        assert_eq!(buckets.map(|bucket| bucket.wait(NOW) > 0), [!was_killed, true]);
+    }
+}
+
+#[test]
+fn each_cores_share_has_a_bucket_of_its_own() {
+    const NOW: u64 = 100 * crate::time::SECOND;
+    let (_dir, ledger, card) = new_ledger();
+    let bucket = |cores: &str| ledger.token_bucket(card, cores.parse().unwrap());
+    bucket("50").charge(NOW, 1 << 30, 0);
+    assert!(bucket("50").wait(NOW) > 0 && bucket("50.5").wait(NOW) == 0);
+}
+
+#[test]
+fn the_smallest_plausible_context_is_remembered() {
+    let (_dir, ledger, card) = new_ledger();
+    let sizes = [5000, 400, 300, 500].map(|mib| {
+        ledger.note_context(card, Bytes::from_mib(mib));
+        ledger.smallest_context(card)
+    });
+    assert_eq!(sizes, [0, 400, 300, 300].map(Bytes::from_mib));
+}
+
+#[test]
+fn cards_that_differ_in_either_half_of_their_uuid_have_entries_of_their_own() {
+    let (_dir, ledger, _) = new_ledger();
+    let uuids =
+        (1..MAX_CARDS as u128).map(|index| if index % 2 == 0 { index << 64 | 7 } else { 1 << 64 | index });
+    let indices = Vec::from_iter(uuids.map(|uuid| ledger.card(uuid).unwrap().index()));
+    assert_eq!(indices, Vec::from_iter(1..MAX_CARDS));
+    assert!(matches!(ledger.card(999), Err(Error::TooManyCards)));
+}
+
+#[test]
+fn a_card_whose_key_is_damaged_gets_no_second_entry() {
+    let (_dir, ledger, _) = new_ledger();
+    let card = ledger.card(1 << 64 | 1).unwrap();
+    ledger.map.cards[card.index()].key.fetch_xor(1, SeqCst);
+    assert!(matches!(ledger.card(1 << 64 | 1), Err(Error::Damaged(_))));
+}
+
+#[test]
 fn racing_members_never_overshoot() {
     let (_dir, ledger, card) = new_ledger();
     let (granted, most) = (AtomicU64::new(0), AtomicU64::new(0));
@@ -117,9 +214,10 @@ fn a_ledger_is_removed_only_when_unused() {
     let path = ledger.path.clone();
 
     Ledger::remove_if_unused(&path).unwrap();
-    assert!(path.exists());
+    assert!(path.exists() && Ledger::is_in_use(&path));
 
     drop(ledger);
+    assert!(!Ledger::is_in_use(&path));
     Ledger::remove_if_unused(&path).unwrap();
     assert!(!path.exists());
 }

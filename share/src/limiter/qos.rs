@@ -27,6 +27,8 @@ pub fn wait_to_borrow(now: Nanos, idle_at: Nanos, cost: Nanos, peers: &[Peer]) -
 pub struct YieldPolicy {
     yielding_since: Option<Nanos>,
     last_yielded: Nanos,
+    /// The end of the short run that keeps the process from starving.
+    runs_until: Nanos,
 }
 
 impl YieldPolicy {
@@ -44,13 +46,33 @@ impl YieldPolicy {
             self.yielding_since = None;
         }
         self.last_yielded = now;
-        match now - *self.yielding_since.get_or_insert(now) {
-            ..MAX_YIELD => for_urgent.or(for_queue(LOW_PRIORITY_QUEUE)),
-            yielded if yielded < MAX_YIELD + TICK => for_queue(TICK),
-            _ => {
-                self.yielding_since = None;
-                for_urgent
-            }
+        // The run is timed from when the process notices that it is due, so a late wake-up does not lose it.
+        if now >= *self.yielding_since.get_or_insert(now) + MAX_YIELD {
+            self.runs_until = now + TICK;
+            self.yielding_since = Some(self.runs_until);
         }
+        if now < self.runs_until { for_queue(TICK) } else { for_urgent.or(for_queue(LOW_PRIORITY_QUEUE)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::MILLISECOND;
+
+    /// Returns the milliseconds, of those at which it asks, at which a launch may go beside endless urgent work.
+    fn goes_at(asks: impl Iterator<Item = u64>) -> Vec<u64> {
+        let mut policy = YieldPolicy::default();
+        asks.filter(|at| policy.wait(at * MILLISECOND, 0, Nanos::MAX).is_none()).collect()
+    }
+
+    #[test]
+    fn low_priority_runs_for_a_tick_after_each_200_ms_of_yielding() {
+        assert_eq!(goes_at((0..500).step_by(5)), [200, 205, 410, 415]);
+    }
+
+    #[test]
+    fn a_thread_that_wakes_late_does_not_lose_its_run() {
+        assert_eq!(goes_at([0, 100, 190, 230, 235, 245].into_iter()), [230, 235]);
     }
 }

@@ -57,7 +57,12 @@ pub struct CardUsage {
 /// Reads the ledger at `ledger` and its counters. If there is no ledger, the usage has no cards. If the
 /// counters are missing or unusable, they read as zero.
 pub fn read(ledger: &Path) -> Result<Usage, Error> {
-    match try_read(ledger) {
+    read_within(ledger, MAX_LIVENESS_CHECK)
+}
+
+/// Does the same as [`read`], with another limit on the time for checking which processes are alive.
+fn read_within(ledger: &Path, time_limit: Duration) -> Result<Usage, Error> {
+    match try_read(ledger, time_limit) {
         Ok(Some(usage)) => Ok(usage),
         Ok(None) => Err(Error::Damaged(ledger.to_owned())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Usage::default()),
@@ -66,7 +71,7 @@ pub fn read(ledger: &Path) -> Result<Usage, Error> {
 }
 
 /// Returns `None` if the file is not a ledger.
-fn try_read(path: &Path) -> io::Result<Option<Usage>> {
+fn try_read(path: &Path, time_limit: Duration) -> io::Result<Option<Usage>> {
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let folder = Folder::open(dir)?;
     let file = folder.file(name, SIZE as usize)?;
@@ -74,7 +79,7 @@ fn try_read(path: &Path) -> io::Result<Option<Usage>> {
     if word(&bytes, offset_of!(Layout, format)) != FORMAT {
         return Ok(None);
     }
-    let slots = living_slots(&file, &bytes[SLOTS_START..]);
+    let slots = living_slots(&file, &bytes[SLOTS_START..], time_limit);
     let totals = totals(&folder, name.as_ref());
 
     let mut cards = Vec::<CardUsage>::new();
@@ -104,10 +109,10 @@ fn part_in_use(file: &File) -> io::Result<Vec<u8>> {
 }
 
 /// Returns the bytes of each slot whose process is alive and holds memory.
-fn living_slots<'a>(file: &File, slots: &'a [u8]) -> Vec<&'a [u8]> {
+fn living_slots<'a>(file: &File, slots: &'a [u8], time_limit: Duration) -> Vec<&'a [u8]> {
     let began = Instant::now();
     let is_alive = |index: usize| {
-        let is_out_of_time = index >= USUAL_SLOTS && began.elapsed() > MAX_LIVENESS_CHECK;
+        let is_out_of_time = index >= USUAL_SLOTS && began.elapsed() >= time_limit;
         is_out_of_time || locking::is_locked_exclusively(file, index).unwrap_or(true)
     };
     let holds_memory = |slot: &[u8]| slot[offset_of!(Slot, held)..].iter().any(|&byte| byte != 0);

@@ -41,7 +41,10 @@ fn the_living_are_summed_and_a_ledger_alone_has_zero_counters() {
     ];
     let (held, throttled) = (Bytes(2100), Duration::ZERO);
     let expected = CardUsage { uuid: CARD, held, peak: held, refused: 0, busy: None, throttled, holders };
-    assert_eq!(read(&path).unwrap().cards, [expected]);
+    assert_eq!(read_within(&path, Duration::MAX).unwrap().cards, [expected]);
+
+    // With no time to check, all but the first few slots count as alive.
+    assert_eq!(read_within(&path, Duration::ZERO).unwrap().cards[0].holders.len(), 1 + 20 - USUAL_SLOTS);
 }
 
 /// Builds a file from a sample, which gives its size and then the offset and value of each word that is not zero.
@@ -90,6 +93,23 @@ fn counters_outlive_their_writers_and_count_overlapping_waits_once() {
     let CardUsage { peak, refused, busy, throttled, .. } = read(&path).unwrap().cards.remove(0);
     assert_eq!((peak, refused), (Bytes(700), 4));
     assert_eq!((busy, throttled), (Some(Duration::from_nanos(20)), Duration::from_nanos(70)));
+}
+
+#[test]
+fn counters_from_before_a_reboot_do_not_hide_later_waits() {
+    let (_dir, path) = ledger_path();
+    Ledger::open(&path).unwrap().card(CARD.0).unwrap();
+    let counters = Counters::open(&path).unwrap();
+    let card = counters.card(CARD).unwrap();
+    let (second, day) = (crate::time::SECOND, 86_400 * crate::time::SECOND);
+    for (began, ended) in [(day, day + 1), (100, 110), (second, second + 10), (200, 210), (300, 310)] {
+        card.add_wait(began, ended);
+    }
+    assert_eq!(read(&path).unwrap().cards[0].throttled, Duration::from_nanos(11));
+    assert_eq!(card.busy(), None);
+    card.add_busy(7);
+    card.note_held(Bytes(9));
+    assert_eq!((card.busy(), card.peak()), (Some(7), Bytes(9)));
 }
 
 #[test]
