@@ -1,5 +1,5 @@
-//! File operations for the folders that the agent shares with containers. A kill or a power cut during a write
-//! leaves either the old contents or the new, and removal is safe on a tree that a tenant has filled.
+//! File operations for the folders that the agent shares with containers. A kill or a power cut during a
+//! write leaves either the old contents or the new, and removal is safe on a tree that a tenant has filled.
 
 use std::fs::{self, DirEntry, File, Permissions};
 use std::io::{self, Write};
@@ -34,8 +34,8 @@ pub fn make_dir(dir: &Path, mode: u32) -> Result<()> {
     Ok(())
 }
 
-/// Returns the temporary file that [`write_atomically`] uses for `path`. The name is the same in every run and
-/// every release, so a killed agent leaves at most one such file, and the next agent can find it.
+/// Returns the temporary file that [`write_atomically`] uses for `path`. The name is the same in every run
+/// and every release, so a killed agent leaves at most one such file, and the next agent can find it.
 pub fn temporary_path(path: &Path) -> PathBuf {
     path.with_extension("draft")
 }

@@ -5,7 +5,7 @@
 //!
 //! - [`inventory`] knows the cards, the pods and the Node object.
 //! - [`kubelet`] serves the kubelet's gRPC calls.
-//! - [`inject`] provides what is mounted into a container: the shim, and Container Device Interface (CDI) specs.
+//! - [`inject`] provides what containers get: the shim, and Container Device Interface (CDI) specs.
 //!
 //! The upper one has the long-running tasks, which share an [`Agent`] and do not import each other:
 //!

@@ -36,7 +36,8 @@ pub struct Options {
     /// The folder for the shim, policies and checkpoints. It must survive a reboot and allow execution
     #[arg(long, value_name = "DIR", default_value = "/var/lib/aliquot")]
     pub state_dir: PathBuf,
-    /// The folder for ledgers, the board, and the status file that `aliquot top` reads. It should be in memory
+    /// The folder for ledgers, the board, and the status file that `aliquot top` reads. It
+    /// should be in memory
     #[arg(long, value_name = "DIR", default_value = "/run/aliquot")]
     pub run_dir: PathBuf,
 

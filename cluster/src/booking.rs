@@ -14,7 +14,8 @@ use crate::objects::annotation;
 
 const VERSION: u32 = 1;
 
-/// Holds the shares of one pod. It is stored in a pod annotation, and in the claim as the driver's parameters.
+/// Holds the shares of one pod. It is stored in a pod annotation, and in the claim as the
+/// driver's parameters.
 ///
 /// The real cards are not known at admission, so the pod's cards are numbered from 0 as *slots*. Tenants
 /// usually start at slot 0: a tenant with one card is on slot 0, and one with two is on slots 0 and 1.
@@ -72,8 +73,8 @@ impl Tenant {
 }
 
 impl Booking {
-    /// Returns a booking in the current format. In an exclusive booking, a lasting tenant that asks for all of
-    /// a card's time or memory gets slots of its own, which is how HAMi treats such a container.
+    /// Returns a booking in the current format. In an exclusive booking, a lasting tenant that asks for all
+    /// of a card's time or memory gets slots of its own, which is how HAMi treats such a container.
     pub fn new(mut tenants: Vec<Tenant>, exclusive: bool) -> Self {
         if exclusive {
             let mut first_slot = 0;

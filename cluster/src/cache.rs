@@ -80,7 +80,8 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let _ = self.is_filled.changed().await;
     }
 
-    /// Starts the task that lists and then watches the objects. It logs each error, and retries with a backoff.
+    /// Starts the task that lists and then watches the objects. It logs each error, and retries
+    /// with a backoff.
     pub(crate) fn spawn<K>(
         api: Api<K>,
         selection: Config,
@@ -110,8 +111,8 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
 /// Applies the watcher's events to a cache.
 struct Writer<T> {
     entries: Arc<RwLock<BTreeMap<Key, T>>>,
-    /// A list collects here, and replaces `entries` when it is complete. That also drops the objects that were
-    /// deleted while the watch was down.
+    /// A list collects here, and replaces `entries` when it is complete. That also drops the objects that
+    /// were deleted while the watch was down.
     listed: BTreeMap<Key, T>,
 }
 

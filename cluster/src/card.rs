@@ -1,5 +1,5 @@
-//! A card as its agent offers it, and the room that pods book on it. The agent publishes both, and the webhook
-//! uses them to build claims, to warn about pods that cannot fit, and to plan preemption.
+//! A card as its agent offers it, and the room that pods book on it. The agent publishes both, and the
+//! webhook uses them to build claims, to warn about pods that cannot fit, and to plan preemption.
 
 use std::ops::{Add, Sub};
 
@@ -38,7 +38,8 @@ pub struct Room {
 }
 
 impl Card {
-    /// Returns the cards that a node's agent offers. The list is empty if the annotation is missing or malformed.
+    /// Returns the cards that a node's agent offers. The list is empty if the annotation is
+    /// missing or malformed.
     #[doc(hidden)]
     pub fn offered_by(node: &ObjectMeta) -> Vec<Self> {
         annotation(node, NODE_CARDS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -49,8 +50,9 @@ impl Card {
         self.uuid.to_lowercase()
     }
 
-    /// Returns the MiB that a memory share books on this card. With no memory share, that is all usable memory.
-    /// A percentage is taken of the usable memory and not of the total, so that four shares of 25% fit.
+    /// Returns the MiB that a memory share books on this card. With no memory share, that is
+    /// all usable memory. A percentage is taken of the usable memory and not of the total, so
+    /// that four shares of 25% fit.
     pub fn mib_for(&self, memory: Option<Memory>) -> u64 {
         match memory {
             None => self.usable_mib,
@@ -59,8 +61,8 @@ impl Card {
         }
     }
 
-    /// Returns whether one pod could book `wanted` if the card were empty. Even on an oversubscribed card, one
-    /// pod cannot have more than the usable memory.
+    /// Returns whether one pod could book `wanted` if the card were empty. Even on an oversubscribed card,
+    /// one pod cannot have more than the usable memory.
     pub fn could_hold(&self, wanted: Room) -> bool {
         wanted.memory_mib <= self.usable_mib && self.room.covers(wanted)
     }

@@ -20,8 +20,8 @@ pub const POLICY_PREFIX: &str = "policy.aliquot.dev/";
 pub const BOOKING: &str = "booking.aliquot.dev/record";
 /// Names the annotation that holds a [`Hold`](crate::Hold), on a preempting pod and on its victims.
 pub const HOLD: &str = "booking.aliquot.dev/hold";
-/// Names the pod annotation that holds the card size, in usable MiB, that the webhook assumed when it turned a
-/// relative memory share into the [`MEMORY_MIB`] resource.
+/// Names the pod annotation that holds the card size, in usable MiB, that the webhook assumed when it turned
+/// a relative memory share into the [`MEMORY_MIB`] resource.
 pub const CHARGED_AS: &str = "booking.aliquot.dev/charged-as";
 /// Names the pod label that holds the name of the pod's ResourceClaimTemplate.
 pub const TEMPLATE_LABEL: &str = "booking.aliquot.dev/template";

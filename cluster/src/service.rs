@@ -1,5 +1,5 @@
-//! Starts and stops a long-running program. The `main` functions of the webhook and the agent call it, so both
-//! log, exit and react to signals in the same way.
+//! Starts and stops a long-running program. The `main` functions of the webhook and the agent call it, so
+//! both log, exit and react to signals in the same way.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};

@@ -1,5 +1,5 @@
-//! Builds the CDI spec of one claim. The spec has one device for each tenant, and that device's *edits* add the
-//! tenant's cards, the driver, the shim, the policy and the ledger to its container.
+//! Builds the CDI spec of one claim. The spec has one device for each tenant, and that device's *edits* add
+//! the tenant's cards, the driver, the shim, the policy and the ledger to its container.
 //!
 //! The format is described at <https://github.com/cncf-tags/container-device-interface/blob/main/SPEC.md>.
 

@@ -1,5 +1,5 @@
-//! Installs the shim on the node, for `cdi` to mount. Each version has its own folder, named after a hash of its
-//! contents and never rewritten, so upgrading the agent does not disturb a running container.
+//! Installs the shim on the node, for `cdi` to mount. Each version has its own folder, named after a hash of
+//! its contents and never rewritten, so upgrading the agent does not disturb a running container.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -15,8 +15,8 @@ pub fn dir(state_dir: &Path, version: &str) -> PathBuf {
     root(state_dir).join(version)
 }
 
-/// Installs the shim, and returns its version. The shim is embedded in the `aliquot` command, which must be in
-/// the same folder as the agent.
+/// Installs the shim, and returns its version. The shim is embedded in the `aliquot` command, which must be
+/// in the same folder as the agent.
 pub fn install(state_dir: &Path) -> Result<String> {
     let temporary = temporary_dir(state_dir);
     files::remove(&temporary)?;
@@ -39,7 +39,8 @@ pub fn install(state_dir: &Path) -> Result<String> {
     Ok(version)
 }
 
-/// Removes every installed version that is not listed. A failure is only logged, because it just wastes space.
+/// Removes every installed version that is not listed. A failure is only logged, because it
+/// just wastes space.
 pub fn remove_all_except(state_dir: &Path, in_use: &[&str]) {
     for version in files::names_in(&root(state_dir)) {
         if !in_use.contains(&version.as_str())
@@ -51,7 +52,8 @@ pub fn remove_all_except(state_dir: &Path, in_use: &[&str]) {
 }
 
 fn remove(state_dir: &Path, version: &str) -> Result<()> {
-    // Rename the folder first. Otherwise a kill could leave half of it, which `install` would take as complete.
+    // Rename the folder first. Otherwise a kill could leave half of it, which `install` would
+    // take as complete.
     let temporary = temporary_dir(state_dir);
     fs::rename(dir(state_dir, version), &temporary)?;
     files::remove(&temporary)

@@ -1,5 +1,6 @@
-//! Finds and reads the NVIDIA container toolkit's CDI spec, which lists the driver's libraries, device files and
-//! hooks. `cdi` copies those edits into each claim's spec, so aliquot needs no list of the driver's files.
+//! Finds and reads the NVIDIA container toolkit's CDI spec, which lists the driver's libraries,
+//! device files and hooks. `cdi` copies those edits into each claim's spec, so aliquot needs no
+//! list of the driver's files.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -17,8 +18,8 @@ use crate::inventory::{CardInfo, Condition, Inventory};
 const TOOLKIT_KIND: &str = "nvidia.com/gpu";
 /// NVIDIA's device plugin writes a spec of this kind.
 const DEVICE_PLUGIN_KIND: &str = "k8s.device-plugin.nvidia.com/gpu";
-/// The GPU operator writes a spec of this kind, and no other if its device plugin is off. The spec has a single
-/// device, with the device files of all the cards.
+/// The GPU operator writes a spec of this kind, and no other if its device plugin is off. The spec has a
+/// single device, with the device files of all the cards.
 const OPERATOR_KIND: &str = "management.nvidia.com/gpu";
 const KINDS_BY_PREFERENCE: [&str; 3] = [TOOLKIT_KIND, DEVICE_PLUGIN_KIND, OPERATOR_KIND];
 

@@ -1,5 +1,5 @@
-//! Reads which cards the scheduler chose for a ResourceClaim, and the room that it booked on each. `pods` keeps
-//! the result for every pod on the node, and dra mode checks a claim's shares against it.
+//! Reads which cards the scheduler chose for a ResourceClaim, and the room that it booked on each. `pods`
+//! keeps the result for every pod on the node, and dra mode checks a claim's shares against it.
 
 use aliquot_cluster::{Room, Tenant, names};
 use aliquot_share::Uuid;

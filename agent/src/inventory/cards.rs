@@ -1,4 +1,5 @@
-//! The result of one poll of the node's cards. `nvml` fills in these types, and the rest of the agent reads them.
+//! The result of one poll of the node's cards. `nvml` fills in these types, and the rest of the
+//! agent reads them.
 
 use std::time::{Duration, Instant};
 
@@ -102,7 +103,8 @@ impl Inventory {
 
 #[cfg(test)]
 impl Inventory {
-    /// Returns two healthy cards with 16000 usable MiB each. Card N has the UUID N and the file `/dev/nvidiaN`.
+    /// Returns two healthy cards with 16000 usable MiB each. Card N has the UUID N and the file
+    /// `/dev/nvidiaN`.
     pub fn example(driver_version: &str) -> Self {
         let card = |number: u32| CardInfo {
             uuid: Uuid(number.into()),

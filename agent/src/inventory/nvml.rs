@@ -31,8 +31,8 @@ const LIBRARY_DIRS: [&str; 8] = [
     "lib",
 ];
 
-/// An Xid is the code of an error that the driver reports. These ones are caused by a program's own bug, or are
-/// only informative, so the card still works. See <https://docs.nvidia.com/deploy/xid-errors/>.
+/// An Xid is the code of an error that the driver reports. These ones are caused by a program's own bug, or
+/// are only informative, so the card still works. See <https://docs.nvidia.com/deploy/xid-errors/>.
 const HARMLESS_XIDS: [u64; 9] = [13, 31, 43, 45, 63, 68, 92, 94, 109];
 /// A poll reads at most this many events from each card, so that a flood of them cannot stall it.
 const MAX_EVENTS_PER_POLL: usize = 64;
@@ -57,7 +57,8 @@ fn find_library(driver_root: &Path) -> Result<PathBuf> {
 pub struct Session<'nvml> {
     nvml: &'nvml Nvml,
     event_sets: Vec<EventSet<'nvml>>,
-    /// A card needs a reset after a fatal Xid, so the card stays failed until the driver or the agent restarts.
+    /// A card needs a reset after a fatal Xid, so the card stays failed until the driver or the
+    /// agent restarts.
     fatal_xids: HashMap<Uuid, u64>,
     sample_readers: HashMap<Uuid, SampleReader>,
 }
@@ -179,7 +180,8 @@ fn read_processes(device: &Device, reader: &mut SampleReader, utilisation: Optio
     listed.iter().enumerate().map(describe).collect()
 }
 
-/// Returns the per-process samples taken after the timestamp `since`, or `None` if the driver has no such samples.
+/// Returns the per-process samples taken after the timestamp `since`, or `None` if the driver
+/// has no such samples.
 fn read_samples(device: &Device, since: u64) -> Option<Vec<Sample>> {
     let convert = |sample: ProcessUtilizationSample| Sample {
         pid: sample.pid,

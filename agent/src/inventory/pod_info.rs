@@ -1,5 +1,5 @@
-//! Trims a Kubernetes pod to the facts that the agent needs. `pods` stores only these, so a node with hundreds
-//! of pods costs little memory.
+//! Trims a Kubernetes pod to the facts that the agent needs. `pods` stores only these, so a node with
+//! hundreds of pods costs little memory.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -29,14 +29,15 @@ pub struct PodInfo {
     pub is_pinned_to_node: bool,
     pub is_terminating: bool,
 
-    /// This maps each tenant's container to its current share, which a resize can make smaller than the booked one.
+    /// This maps each tenant's container to its current share, which a resize can make smaller
+    /// than the booked one.
     pub shares: BTreeMap<String, Share>,
     /// The booking has the shares with which the pod was admitted.
     pub booking: Option<Booking>,
     /// The pod has a hold if it is preempting other pods, or is being preempted.
     pub hold: Option<Hold>,
-    /// The webhook assumed a card of this many usable MiB when it turned the pod's percentage of memory into a
-    /// resource request. The value is 0 if it assumed none.
+    /// The webhook assumed a card of this many usable MiB when it turned the pod's percentage of memory into
+    /// a resource request. The value is 0 if it assumed none.
     pub assumed_card_mib: u64,
 
     /// The pod gets its cards through a claim if it was admitted in dra mode.

@@ -56,8 +56,8 @@ impl CardPoller {
         let _ = tokio::time::timeout(POLL_TIMEOUT, polled).await;
     }
 
-    /// Pauses or resumes the polling. NVML is unloaded during a pause, because the GPU operator cannot replace
-    /// a driver that is in use.
+    /// Pauses or resumes the polling. NVML is unloaded during a pause, because the GPU operator cannot
+    /// replace a driver that is in use.
     pub fn set_paused(&self, is_paused: bool) {
         self.is_paused.store(is_paused, Relaxed);
     }
@@ -67,7 +67,8 @@ impl CardPoller {
 struct PollingThread {
     sender: watch::Sender<Arc<Inventory>>,
     is_paused: Arc<AtomicBool>,
-    /// These cards come from the last successful poll. They let the next poll notice that a card has vanished.
+    /// These cards come from the last successful poll. They let the next poll notice that a
+    /// card has vanished.
     known_cards: Vec<CardInfo>,
 }
 

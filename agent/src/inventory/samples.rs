@@ -1,10 +1,10 @@
-//! Turns NVML's per-process utilisation samples into each process's busy time. `nvml` supplies the samples, and
-//! the metrics and the watchdog use the result.
+//! Turns NVML's per-process utilisation samples into each process's busy time. `nvml` supplies the samples,
+//! and the metrics and the watchdog use the result.
 //!
-//! Drivers differ in what a sample means. On some, it is the busy time of the process that it names. On others
-//! it is the whole card's busy time, under the PID of whichever process was running at that instant, and the
-//! same process can be named many times in a row. The reader assumes the second kind until it sees proof of
-//! the first.
+//! Drivers differ in what a sample means. On some, it is the busy time of the process that it
+//! names. On others it is the whole card's busy time, under the PID of whichever process was
+//! running at that instant, and the same process can be named many times in a row. The reader
+//! assumes the second kind until it sees proof of the first.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,8 @@ pub struct Sample {
 pub struct BusyTime {
     /// The fraction is between 0 and 1.
     pub fraction: f64,
-    /// The fraction may include the time of this many processes. It is 1 if the time is certainly this process's.
+    /// The fraction may include the time of this many processes. It is 1 if the time is
+    /// certainly this process's.
     pub contributors: usize,
 }
 
@@ -32,8 +33,8 @@ pub struct BusyTime {
 #[derive(Default)]
 pub struct SampleReader {
     newest_timestamp: u64,
-    /// This is set once the driver has divided one period between two processes, which proves that each of its
-    /// samples measures a single process.
+    /// This is set once the driver has divided one period between two processes, which proves that each of
+    /// its samples measures a single process.
     samples_are_per_process: bool,
 }
 

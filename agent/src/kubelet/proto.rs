@@ -1,5 +1,5 @@
-//! The messages and servers that `build.rs` generates from the files in `proto/`. The cluster tests check them
-//! by calling the agent with the protocol definitions from a real kubelet.
+//! The messages and servers that `build.rs` generates from the files in `proto/`. The cluster tests check
+//! them by calling the agent with the protocol definitions from a real kubelet.
 
 /// The protocol with which the kubelet discovers a plugin.
 pub mod registration {

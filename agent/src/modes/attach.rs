@@ -1,5 +1,5 @@
-//! Attach mode. Another component assigns the cards and the webhook injects the shim, so the agent only runs the
-//! `publisher`, to tell the webhook and the scheduler what the node has.
+//! Attach mode. Another component assigns the cards and the webhook injects the shim, so the agent only runs
+//! the `publisher`, to tell the webhook and the scheduler what the node has.
 
 use std::sync::Arc;
 

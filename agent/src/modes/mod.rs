@@ -1,7 +1,8 @@
 //! Offers the node's cards to the cluster, in the way that `--mode` selects.
 //!
-//! Both modes run the [`publisher`], which chooses the cards to offer and writes them to the Node object. That is
-//! all that [`attach`] mode does. [`dra`] mode also publishes ResourceSlices, and prepares claims for the kubelet.
+//! Both modes run the [`publisher`], which chooses the cards to offer and writes them to the
+//! Node object. That is all that [`attach`] mode does. [`dra`] mode also publishes
+//! ResourceSlices, and prepares claims for the kubelet.
 
 mod attach;
 mod dra;

@@ -1,5 +1,5 @@
-//! Decides whether a card is offered, and how much room it has. The `publisher` calls these functions for each
-//! card, and passes the offers on to the mode.
+//! Decides whether a card is offered, and how much room it has. The `publisher` calls these functions for
+//! each card, and passes the offers on to the mode.
 
 use aliquot_cluster::{Card, Room};
 
@@ -36,8 +36,9 @@ impl<'a> Offer<'a> {
 
     /// Returns what the card adds to the node's totals, if the webhook assumed cards of `assumed_card_mib`.
     ///
-    /// The webhook charges a percentage as a part of the largest card that the pod could get. A smaller card is
-    /// scaled up to that size here. Otherwise the node's total would run out while its cards were half empty.
+    /// The webhook charges a percentage as a part of the largest card that the pod could get. A
+    /// smaller card is scaled up to that size here. Otherwise the node's total would run out
+    /// while its cards were half empty.
     pub fn room_in_totals(&self, assumed_card_mib: u64) -> Room {
         let Card { room, usable_mib, .. } = self.card;
         let memory_mib = room.memory_mib.saturating_mul(assumed_card_mib.max(usable_mib)) / usable_mib.max(1);

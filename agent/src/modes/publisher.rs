@@ -1,6 +1,6 @@
-//! The loop that keeps the cluster's view of the node's cards up to date. It publishes again whenever the cards,
-//! the pods or the Node object change, so it also restores whatever another component overwrites.
-//! Each mode adds its own steps through [`ModeSteps`].
+//! The loop that keeps the cluster's view of the node's cards up to date. It publishes again whenever the
+//! cards, the pods or the Node object change, so it also restores whatever another component overwrites. Each
+//! mode adds its own steps through [`ModeSteps`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -92,8 +92,8 @@ impl Publisher {
         let allocations_fetched = agent.pods.update_allocations(&agent.client).await;
         mode.publish(&node, &inventory, &offers).await.context("cannot publish the cards")?;
 
-        // A failed check leaves the totals as they are. If they were zero when the kubelet restarted, the kubelet
-        // would reject the pods that are already running.
+        // A failed check leaves the totals as they are. If they were zero when the kubelet restarted, the
+        // kubelet would reject the pods that are already running.
         let totals = checked.is_ok().then(|| self.totals(&inventory, &offers));
         self.write_node(&node, &offers, totals).await.context("cannot write to the node's status")?;
         checked.and(allocations_fetched)

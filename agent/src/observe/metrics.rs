@@ -1,5 +1,6 @@
-//! Formats the reports in Prometheus' text format, for `http`. The agent keeps no counters of its own, so it needs
-//! no metrics library. `docs/metrics.md` explains each metric, and the chart's dashboard and alerts query them.
+//! Formats the reports in Prometheus' text format, for `http`. The agent keeps no counters of
+//! its own, so it needs no metrics library. `docs/metrics.md` explains each metric, and the
+//! chart's dashboard and alerts query them.
 
 use std::fmt::Write;
 
@@ -18,7 +19,8 @@ pub struct Scrape<'a> {
 
 /// Defines a metric that has one series for each report of type `R`.
 struct Metric<R> {
-    /// The name lacks the prefix `aliquot_`. A name that ends in `_total` is a counter, and any other is a gauge.
+    /// The name lacks the prefix `aliquot_`. A name that ends in `_total` is a counter, and any
+    /// other is a gauge.
     name: &'static str,
     help: &'static str,
     /// A report has no series if this returns `None`.

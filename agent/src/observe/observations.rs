@@ -1,5 +1,5 @@
-//! Accumulates the driver's figures for each container on each card, from poll to poll. The `watchdog` adds each
-//! poll's processes, and `violations` keeps its counts here too.
+//! Accumulates the driver's figures for each container on each card, from poll to poll. The `watchdog` adds
+//! each poll's processes, and `violations` keeps its counts here too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -74,8 +74,8 @@ impl Observation {
         *streak == kind.polls_to_confirm()
     }
 
-    /// Returns whether `--evict` applies. Excess time is never enough, because a collective operation that spins
-    /// or one long kernel looks the same as a tenant that avoids the limiter.
+    /// Returns whether `--evict` applies. Excess time is never enough, because a collective operation that
+    /// spins or one long kernel looks the same as a tenant that avoids the limiter.
     pub fn warrants_eviction(&self) -> bool {
         self.has_violation(Violation::Memory) || self.has_violation(Violation::Unshimmed)
     }
@@ -121,7 +121,8 @@ impl Observations {
         self.0.get(pod_uid).into_iter().flat_map(|containers| containers.keys().map(String::as_str))
     }
 
-    /// Adds the processes of a poll that came `elapsed` after the previous one, and forgets pods that are gone.
+    /// Adds the processes of a poll that came `elapsed` after the previous one, and forgets
+    /// pods that are gone.
     pub fn add_poll(&mut self, processes: &[ContainerProcess], pods: &[Arc<PodInfo>], elapsed: Duration) {
         self.0.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
         let all = self.0.values_mut().flat_map(BTreeMap::values_mut).flat_map(BTreeMap::values_mut);

@@ -19,7 +19,8 @@ use crate::inventory::{Allocation, CardInfo, Inventory, PodInfo};
 use crate::kubelet;
 use crate::options::Options;
 
-/// Reading ledgers takes most of a scrape's time, so two threads share the work on a node with this many pods.
+/// Reading ledgers takes most of a scrape's time, so two threads share the work on a node with
+/// this many pods.
 const MIN_PODS_FOR_TWO_THREADS: usize = 100;
 
 /// Holds the state that the watchdog and the HTTP server share.
@@ -77,7 +78,8 @@ impl ReportBuilder<'_> {
     fn reports(&self, pods: &[Arc<PodInfo>]) -> Vec<ContainerReport> {
         let mut reports = Vec::new();
         for pod in pods {
-            // Skip a pod until its claim has been fetched. Otherwise it would seem to have no share of its card.
+            // Skip a pod until its claim has been fetched. Otherwise it would seem to have no
+            // share of its card.
             if pod.has_claim && !self.allocations.contains_key(&pod.uid) {
                 continue;
             }
@@ -103,8 +105,8 @@ impl ReportBuilder<'_> {
                 allocation.zip(tenant).is_some_and(|(cards, tenant)| cards.assigns(card.uuid, tenant));
             let observed = self.observations.get(&pod.uid, container, card.uuid);
             let ledger = ledger_cards.extract_if(.., |usage| usage.uuid == card.uuid).next();
-            // In attach mode the agent is not told which card the device plugin chose, so the share applies to
-            // any card that the container uses.
+            // In attach mode the agent is not told which card the device plugin chose, so the share applies
+            // to any card that the container uses.
             let share_applies = is_assigned || !pod.has_claim;
             if !(is_assigned || observed.is_some() || (ledger.is_some() && share_applies)) {
                 continue;
@@ -124,7 +126,8 @@ impl ReportBuilder<'_> {
         }
     }
 
-    /// Returns what a container's ledger says about each card. The list is empty if there is no readable ledger.
+    /// Returns what a container's ledger says about each card. The list is empty if there is no
+    /// readable ledger.
     fn read_ledger(&self, pod: &PodInfo, container: &str) -> Vec<CardUsage> {
         let usage = self.ledger_dir(pod, container).and_then(|dir| usage::read(&dir.join(LEDGER_FILE)).ok());
         usage.map_or(Vec::new(), |usage| usage.cards)
@@ -145,8 +148,8 @@ impl ReportBuilder<'_> {
     }
 }
 
-/// Returns the memory cap that a share gives a container on a card. With a claim, a percentage is taken of the
-/// card's usable memory. In attach mode the shim takes it of the card's total memory.
+/// Returns the memory cap that a share gives a container on a card. With a claim, a percentage is taken of
+/// the card's usable memory. In attach mode the shim takes it of the card's total memory.
 fn memory_limit(pod: &PodInfo, container: &str, share: Share, card: &CardInfo) -> Bytes {
     match pod.booked_tenant(container) {
         Some(booked) if pod.has_claim => tenant::memory_cap(booked, share, card.usable.mib()),

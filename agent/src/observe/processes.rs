@@ -1,5 +1,5 @@
-//! Finds the container of each process that the driver lists, for the `watchdog`. It reads `/proc`, so the agent
-//! must run in the host's PID namespace.
+//! Finds the container of each process that the driver lists, for the `watchdog`. It reads `/proc`, so the
+//! agent must run in the host's PID namespace.
 
 use std::collections::HashMap;
 use std::fs;
@@ -27,7 +27,8 @@ pub fn in_containers(inventory: &Inventory, pods: &[Arc<PodInfo>]) -> Vec<Contai
         .collect();
     let locate = |card: Uuid, usage: CardProcess| {
         let cgroups = read_proc_file(usage.pid, "cgroup")?;
-        // Take the outermost match. A container can create cgroups below its own, and name one after a neighbour.
+        // Take the outermost match. A container can create cgroups below its own, and name one
+        // after a neighbour.
         let (pod, container) = *container_ids(&cgroups).find_map(|id| containers_by_id.get(id))?;
         let pids = namespaced_pids(&read_proc_file(usage.pid, "status")?);
         Some(ContainerProcess { pod_uid: pod.uid.clone(), container: container.clone(), card, usage, pids })
@@ -36,8 +37,8 @@ pub fn in_containers(inventory: &Inventory, pods: &[Arc<PodInfo>]) -> Vec<Contai
     cards.flat_map(|card| card.load.processes.iter().filter_map(|usage| locate(card.uuid, *usage))).collect()
 }
 
-/// Returns a file's text, or `None` if the process has exited. A process chooses its own name, so the text need
-/// not be valid UTF-8.
+/// Returns a file's text, or `None` if the process has exited. A process chooses its own name, so the text
+/// need not be valid UTF-8.
 fn read_proc_file(pid: u32, name: &str) -> Option<String> {
     let bytes = fs::read(format!("/proc/{pid}/{name}")).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())

@@ -28,7 +28,8 @@ pub struct ContainerReport {
 }
 
 impl ContainerReport {
-    /// Returns the memory that the container holds. A forged ledger cannot lower it below the driver's figure.
+    /// Returns the memory that the container holds. A forged ledger cannot lower it below the
+    /// driver's figure.
     pub fn memory_used(&self) -> Bytes {
         self.ledger.as_ref().map_or(Bytes(0), |ledger| ledger.held).max(self.observed.memory)
     }
@@ -46,8 +47,8 @@ impl ContainerReport {
 
     /// Returns how long the card has run the container's kernels.
     ///
-    /// The shim times launches only for a tenant with a cores limit or a priority. For such a tenant its figure
-    /// is more accurate than the driver's samples.
+    /// The shim times launches only for a tenant with a cores limit or a priority. For such a tenant its
+    /// figure is more accurate than the driver's samples.
     pub fn busy_seconds(&self) -> Option<f64> {
         let from_shim = self.ledger.as_ref().and_then(|ledger| ledger.busy).map(|busy| busy.as_secs_f64());
         if self.cores_limit().is_some_and(|limit| limit < 1.0) {
@@ -84,8 +85,8 @@ pub struct CardReport<'a> {
 }
 
 impl<'a> CardReport<'a> {
-    /// Adds up the shares of a card. Pods with a claim count through the room that they have `booked`. Pods in
-    /// attach mode book no particular card, so they count once they have been seen on this one.
+    /// Adds up the shares of a card. Pods with a claim count through the room that they have `booked`. Pods
+    /// in attach mode book no particular card, so they count once they have been seen on this one.
     pub fn new(card: &'a CardInfo, booked: Room, containers: &[ContainerReport]) -> Self {
         let attached = containers.iter().filter(|report| report.card == card.uuid && !report.pod.has_claim);
         let attached_bytes: u64 = attached.clone().filter_map(|report| Some(report.memory_limit?.0)).sum();

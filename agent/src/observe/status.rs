@@ -1,5 +1,5 @@
-//! Writes the reports to the node's status file, which `aliquot top` reads. The `watchdog` does this after each
-//! poll of the cards. The format is defined in `aliquot_share::status`.
+//! Writes the reports to the node's status file, which `aliquot top` reads. The `watchdog` does this after
+//! each poll of the cards. The format is defined in `aliquot_share::status`.
 
 use std::fs;
 use std::path::Path;

@@ -1,5 +1,5 @@
-//! The rules by which the `watchdog` decides that a container is not held to its share. Each rule rests on the
-//! driver's figures, and errs in the tenant's favour, because a violation can lead to an eviction.
+//! The rules by which the `watchdog` decides that a container is not held to its share. Each rule rests on
+//! the driver's figures, and errs in the tenant's favour, because a violation can lead to an eviction.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use aliquot_share::Bytes;
 use super::observations::{Observations, Violation};
 use super::report::ContainerReport;
 
-/// A container may hold this much over its cap. The shim can overshoot by one call, and the driver's figure can
-/// lag behind a free.
+/// A container may hold this much over its cap. The shim can overshoot by one call, and the driver's figure
+/// can lag behind a free.
 const MEMORY_TOLERANCE: Bytes = Bytes::from_mib(64);
 /// A container may take this fraction of the card's time over its share. The driver's samples are coarse, and
 /// the limiter makes up for a long kernel only after the kernel has run.
@@ -24,11 +24,12 @@ pub struct Finding {
     pub description: String,
 }
 
-/// Applies the rules to one poll's reports, and returns the violations that this poll confirms. The result of each
-/// rule is recorded both in `observations` and in the report.
+/// Applies the rules to one poll's reports, and returns the violations that this poll confirms. The result of
+/// each rule is recorded both in `observations` and in the report.
 pub fn check(observations: &mut Observations, reports: &mut [ContainerReport], mode: Mode) -> Vec<Finding> {
-    // In attach mode, a pod with no share may have a card to itself. A card counts as shared only once the driver
-    // shows a tenant on it. Ledgers are not consulted, because a tenant could name any card in its own.
+    // In attach mode, a pod with no share may have a card to itself. A card counts as shared
+    // only once the driver shows a tenant on it. Ledgers are not consulted, because a tenant
+    // could name any card in its own.
     let is_running_tenant =
         |report: &&ContainerReport| report.share.is_some() && !report.observed.processes.is_empty();
     let cards_with_tenants: BTreeSet<_> =
@@ -71,8 +72,8 @@ fn excess_time(report: &ContainerReport) -> Option<String> {
     }
     let limit = report.cores_limit()?;
     let used = report.observed.busy_fraction;
-    // Judge only time that must be the container's own. Subtracting the neighbours' shares or counters instead
-    // would let a neighbour that cheats shift the blame to this container.
+    // Judge only time that must be the container's own. Subtracting the neighbours' shares or counters
+    // instead would let a neighbour that cheats shift the blame to this container.
     let is_own_time = report.observed.busy_contributors <= report.observed.processes.len();
     (is_own_time && used > limit + CORES_TOLERANCE)
         .then(|| format!("takes {:.0}% of the time with a share of {:.0}%", used * 100.0, limit * 100.0))

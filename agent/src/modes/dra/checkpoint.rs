@@ -1,7 +1,8 @@
 //! Validates an allocated claim, and records everything that the `store` needs to write the claim's files.
 //!
-//! The record is saved as JSON, so that the files can be restored after a reboot without the API server. Later
-//! releases must be able to read it, and `checkpoint-v1.json` is the sample that keeps the format fixed.
+//! The record is saved as JSON, so that the files can be restored after a reboot without the
+//! API server. Later releases must be able to read it, and `checkpoint-v1.json` is the sample
+//! that keeps the format fixed.
 
 use aliquot_cluster::{Booking, Card, Room, Tenant, names};
 use aliquot_share::Uuid;
@@ -53,13 +54,14 @@ pub struct PreparedDevice {
     pub pool: String,
     pub device: String,
     pub share_id: Option<String>,
-    /// Only a request that a container names has a CDI device. That one device brings all the container's cards.
+    /// Only a request that a container names has a CDI device. That one device brings all the
+    /// container's cards.
     pub cdi_device: Option<String>,
 }
 
 impl Checkpoint {
-    /// Validates a claim, and describes it. Any user can write a claim's parameters, so the shares in them are
-    /// accepted only if the scheduler has booked enough room for them.
+    /// Validates a claim, and describes it. Any user can write a claim's parameters, so the shares in them
+    /// are accepted only if the scheduler has booked enough room for them.
     pub fn from_claim(claim: &ResourceClaim, inventory: &Inventory, library_version: &str) -> Result<Self> {
         let results: Vec<_> = Room::booked_by(claim).map(|(result, _)| result).collect();
         ensure!(!results.is_empty(), "the claim has been allocated none of aliquot's cards");
@@ -128,7 +130,8 @@ pub fn is_safe_file_name(name: &str) -> bool {
     (1..=63).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
-/// Reads the booking that the webhook put in the claim's parameters. If there are several, the last one applies.
+/// Reads the booking that the webhook put in the claim's parameters. If there are several, the
+/// last one applies.
 fn booking_of(claim: &ResourceClaim) -> Result<Booking> {
     let configs = claim
         .status

@@ -1,5 +1,5 @@
-//! Prepares and unprepares claims when `service` asks, and keeps the prepared ones current in the background. It
-//! gathers the inputs from the API server and the inventory, and the `store` does the work on disk.
+//! Prepares and unprepares claims when `service` asks, and keeps the prepared ones current in the background.
+//! It gathers the inputs from the API server and the inventory, and the `store` does the work on disk.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use crate::readiness::Check;
 
 /// The toolkit's spec is read this often, so that a driver upgrade is noticed.
 const TOOLKIT_INTERVAL: Duration = Duration::from_secs(2);
-/// A deleted claim's files are removed only after two checks this far apart. By then the kubelet has long since
-/// stopped the pod's containers.
+/// A deleted claim's files are removed only after two checks this far apart. By then the kubelet has long
+/// since stopped the pod's containers.
 const ORPHAN_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Manages the claims that are prepared on this node.
@@ -107,7 +107,8 @@ impl Claims {
         self.agent.readiness.record_and_log(Check::Toolkit, outcome);
     }
 
-    /// Brings every pod's policies in line with its annotations. It tries all pods, and returns the first error.
+    /// Brings every pod's policies in line with its annotations. It tries all pods, and returns
+    /// the first error.
     fn apply_resizes(&self) -> Result<()> {
         let mut outcome = Ok(());
         for pod in self.agent.pods.all().iter() {
@@ -116,8 +117,9 @@ impl Claims {
         outcome
     }
 
-    /// Removes the files of orphans, which are prepared claims that no longer exist. A kubelet that has lost its
-    /// own state never unprepares those. Only the orphans in `seen_before` are removed, and the rest are returned.
+    /// Removes the files of orphans, which are prepared claims that no longer exist. A kubelet
+    /// that has lost its own state never unprepares those. Only the orphans in `seen_before`
+    /// are removed, and the rest are returned.
     async fn remove_orphans(&self, seen_before: &BTreeSet<String>) -> BTreeSet<String> {
         let mut remaining = BTreeSet::new();
         let checkpoints: Vec<_> = self.store.lock().checkpoints().cloned().collect();

@@ -1,6 +1,6 @@
 //! Tracks which cards are reserved for a preempting pod. The webhook marks the pods that it evicts, the
-//! *victims*, with a [`Hold`]. While the hold lasts, `steps` publishes a minimum priority on its cards, so that
-//! the victims' replacements cannot take the freed room.
+//! *victims*, with a [`Hold`]. While the hold lasts, `steps` publishes a minimum priority on its cards, so
+//! that the victims' replacements cannot take the freed room.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use aliquot_cluster::Hold;
 
 use crate::inventory::PodInfo;
 
-/// A hold lasts this long after it is first seen, which gives the eviction time to begin. It also lasts this long
-/// after the last victim has gone, which gives the scheduler time to retry the preempting pod.
+/// A hold lasts this long after it is first seen, which gives the eviction time to begin. It also lasts this
+/// long after the last victim has gone, which gives the scheduler time to retry the preempting pod.
 const HOLD_DURATION: Duration = Duration::from_secs(30);
 
 /// Maps the UID of each preempting pod to its hold and the hold's expiry.
@@ -38,7 +38,8 @@ impl Holds {
         self.0.retain(|_, (hold, expiry)| now < *expiry || is_marked(hold));
     }
 
-    /// Returns the priority that a pod needs to take the card with this UUID. With no hold, any priority will do.
+    /// Returns the priority that a pod needs to take the card with this UUID. With no hold, any
+    /// priority will do.
     pub fn least_priority(&self, card: &str, now: Instant) -> i64 {
         let active = self.0.values().filter(|(_, expiry)| now < *expiry).map(|(hold, _)| hold);
         let on_card = active.filter(|hold| hold.cards.iter().any(|uuid| uuid == card));
@@ -56,7 +57,8 @@ mod tests {
         [Arc::new(PodInfo { uid: uid.into(), hold: Some(hold), is_terminating, ..PodInfo::default() })]
     }
 
-    /// Takes the pods that are on the node at each of several seconds, and returns whether card `a` is held then.
+    /// Takes the pods that are on the node at each of several seconds, and returns whether card
+    /// `a` is held then.
     fn is_held(timeline: &[(u64, &[Arc<PodInfo>])]) -> Vec<bool> {
         let start = Instant::now();
         let mut holds = Holds::default();

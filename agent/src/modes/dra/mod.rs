@@ -5,7 +5,8 @@
 //! attributes from [`ranks`] and [`holds`] that steer the scheduler's choice.
 //!
 //! The second half prepares the claims that the scheduler has allocated. [`service`] answers the kubelet, and
-//! calls [`claims`]. That turns each claim into a [`checkpoint`], from which the [`store`] writes all its files.
+//! calls [`claims`]. That turns each claim into a [`checkpoint`], from which the [`store`]
+//! writes all its files.
 
 mod checkpoint;
 mod claims;

@@ -1,6 +1,6 @@
-//! Ranks a node's cards in the order in which they should be filled. The scheduler has no such preference of its
-//! own, so `slice_spec` publishes the ranks, and a claim lists its alternatives by rank. The ranks are only a
-//! hint: the scheduler still checks that the pod fits.
+//! Ranks a node's cards in the order in which they should be filled. The scheduler has no such preference of
+//! its own, so `slice_spec` publishes the ranks, and a claim lists its alternatives by rank. The ranks are
+//! only a hint: the scheduler still checks that the pod fits.
 
 use std::cmp::Reverse;
 
@@ -45,8 +45,8 @@ impl Occupancy {
 
 /// Returns the ranks of each card, in the order of `cards`.
 pub fn rank(cards: &[Occupancy]) -> Vec<Ranks> {
-    // Full cards come last. In a cluster with several sizes of card a claim has alternatives for only the first
-    // few ranks, and full cards would waste those.
+    // Full cards come last. In a cluster with several sizes of card a claim has alternatives for only the
+    // first few ranks, and full cards would waste those.
     let pack = positions(cards, |card| {
         (card.is_full(), card.is_empty(), card.free_per_mille(), card.room.memory_mib)
     });

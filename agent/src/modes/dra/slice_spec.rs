@@ -1,8 +1,8 @@
-//! Builds the ResourceSlice that describes one card. The webhook's claims select on its attributes and consume
-//! its capacities, so their names are part of aliquot's interface.
+//! Builds the ResourceSlice that describes one card. The webhook's claims select on its attributes and
+//! consume its capacities, so their names are part of aliquot's interface.
 //!
-//! Each card has its own slice, because the scheduler of Kubernetes 1.34 uses only the first shared device of a
-//! slice. Each slice is also its own pool, so a change to a card is always a single write.
+//! Each card has its own slice, because the scheduler of Kubernetes 1.34 uses only the first shared device of
+//! a slice. Each slice is also its own pool, so a change to a card is always a single write.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +38,8 @@ pub fn card_slice(node: &NodeInfo, offer: &Offer, steering: Steering, driver_ver
     slice_of(node, device)
 }
 
-/// Returns the smallest slice that has a shared device. A dry run with it shows whether the cluster supports them.
+/// Returns the smallest slice that has a shared device. A dry run with it shows whether the
+/// cluster supports them.
 pub fn trial_slice(node: &NodeInfo) -> ResourceSlice {
     slice_of(node, shared_device("trial".into()))
 }

@@ -30,7 +30,8 @@ struct SliceInfo {
     name: String,
     driver: String,
     revision: Revision,
-    /// These are all the card UUIDs in the devices' attributes. Drivers differ in what they call that attribute.
+    /// These are all the card UUIDs in the devices' attributes. Drivers differ in what they
+    /// call that attribute.
     cards: Vec<Uuid>,
 }
 
@@ -120,7 +121,8 @@ impl Revision {
     }
 }
 
-/// Fails if the API server has silently dropped `allowMultipleAllocations`, as it does when the feature is off.
+/// Fails if the API server has silently dropped `allowMultipleAllocations`, as it does when the
+/// feature is off.
 fn ensure_device_is_shared(stored: &ResourceSlice) -> Result<()> {
     let device = stored.spec.devices.iter().flatten().next();
     ensure!(

@@ -16,8 +16,8 @@ use crate::modes::offer::Offer;
 use crate::modes::publisher::ModeSteps;
 use crate::readiness::Check;
 
-/// The cards stay on offer for this long while a new agent waits for the kubelet to register it. Otherwise every
-/// restart of the agent would withdraw them.
+/// The cards stay on offer for this long while a new agent waits for the kubelet to register it. Otherwise
+/// every restart of the agent would withdraw them.
 const REGISTRATION_GRACE: Duration = Duration::from_secs(30);
 
 /// Holds what dra mode remembers between rounds of publishing.

@@ -7,8 +7,8 @@
 //! CDI_DIR/aliquot.dev-UID.json
 //! ```
 //!
-//! The checkpoint is written first, its folder is removed last, and every other file is derived from it. Any step
-//! can therefore be repeated after a kill, a reboot or a driver upgrade.
+//! The checkpoint is written first, its folder is removed last, and every other file is derived from it. Any
+//! step can therefore be repeated after a kill, a reboot or a driver upgrade.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -150,16 +150,17 @@ impl Store {
         Ok(())
     }
 
-    /// Stores the result of looking for the toolkit's spec, and rewrites each claim's spec that is outdated or
-    /// missing. If the toolkit has no usable spec, it returns that error and leaves the claims' specs alone.
+    /// Stores the result of looking for the toolkit's spec, and rewrites each claim's spec that
+    /// is outdated or missing. If the toolkit has no usable spec, it returns that error and
+    /// leaves the claims' specs alone.
     pub fn set_toolkit(&mut self, toolkit: Result<ToolkitSpec>) -> Result<()> {
         let toolkit = toolkit.map_err(|error| format!("{error:#}"));
         let has_changed = toolkit != self.toolkit;
         self.toolkit = toolkit;
         self.toolkit()?;
         for checkpoint in self.checkpoints().filter(|checkpoint| has_changed || !self.has_spec(checkpoint)) {
-            // One claim's card may be gone, which must not stop the others. The claim is retried at every call,
-            // so its error is logged only when the toolkit's spec has changed.
+            // One claim's card may be gone, which must not stop the others. The claim is retried at every
+            // call, so its error is logged only when the toolkit's spec has changed.
             if let Err(error) = self.write_derived_files(checkpoint)
                 && has_changed
             {
@@ -185,8 +186,8 @@ impl Store {
         Ok(())
     }
 
-    /// Writes a claim's missing policies and ledger folders, and then its CDI spec. The spec comes last, so that
-    /// the runtime never finds a spec whose folders are missing.
+    /// Writes a claim's missing policies and ledger folders, and then its CDI spec. The spec comes last, so
+    /// that the runtime never finds a spec whose folders are missing.
     fn write_derived_files(&self, checkpoint: &Checkpoint) -> Result<()> {
         let toolkit = self.toolkit()?;
         let mut devices = Vec::new();
