@@ -82,10 +82,9 @@ impl Publisher {
         agent.cards.set_paused(node.is_paused);
 
         let mut offers = self.choose_offers(&node, &inventory).await;
-        let checked = match check_driver(&inventory) {
-            Ok(()) => mode.check(&node, &inventory).await,
-            failure => failure,
-        };
+        // The mode's check runs even without a driver. Dra mode starts to watch its slices there, and must
+        // know the slices of an earlier agent in order to withdraw them.
+        let checked = check_driver(&inventory).and(mode.check(&node, &inventory).await);
         if checked.is_err() {
             offers.clear();
         }

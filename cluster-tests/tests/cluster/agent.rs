@@ -173,3 +173,17 @@ fn without_the_feature_gate_the_agent_publishes_nothing_and_says_why() {
     wait_for_text("turn on the feature gate DRAConsumableCapacity", || cluster.agents[0].fetch("/readyz"));
     assert_eq!((slices(&cluster).len(), total(&cluster, "cores")), (0, Value::Null));
 }
+
+#[test]
+#[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
+fn an_agent_that_starts_without_a_driver_withdraws_the_slices_of_the_previous_agent() {
+    let mut cluster = Cluster::sharing(&[("A", "16Gi")], json!({}));
+    let mut agent_pod = cluster.agents.remove(0).running.pod.clone();
+    assert_eq!(slices(&cluster).len(), 1);
+
+    agent_pod["spec"]["containers"][0]["args"].as_array_mut().unwrap().push("--driver-root=/missing".into());
+    cluster.agents.push(cluster.start_server(&agent_pod));
+
+    wait_for_text("NVIDIA's driver is not there", || cluster.agents[0].fetch("/readyz"));
+    wait_until("the slices", 0, || slices(&cluster).len());
+}
