@@ -20,7 +20,7 @@ Every field is tested with `has` first, because the CEL of Kubernetes 1.28 has n
 
 {{/* This regular expression matches aliquot's annotations, and also misspellings that the webhook should report. */}}
 {{- define "aliquot.keys" -}}
-(?i)^aliquot([.]dev/|.*/(memory|cores)$)|^(policy|booking|installer)[.]aliquot[.]dev/
+(?i)^aliquot([.]dev/|.*/(memory|cores|burst|compute-priority)$)|^(policy|booking|installer)[.]aliquot[.]dev/
 {{- end }}
 
 {{/* Tests whether a pod asks for a share. The arguments are the chart's root and the pod's path. */}}

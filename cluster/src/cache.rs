@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Resource, ResourceExt};
 use parking_lot::{RwLock, RwLockReadGuard};
@@ -17,6 +17,9 @@ use tokio::sync::watch;
 
 /// A list arrives in pages of this many objects, which is the most that are ever in memory untrimmed.
 const PAGE_SIZE: u32 = 50;
+/// The watcher's own `default_backoff` does not fit. It would leave a cache stale for up to a minute after the API
+/// server is back, which delays resizes, and it does not slow down a list that keeps failing.
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// Identifies an object by its namespace, which is empty if it has none, and its name.
 pub type Key = (String, String);
@@ -80,8 +83,7 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let _ = self.is_filled.changed().await;
     }
 
-    /// Starts the task that lists and then watches the objects. It logs each error, and retries
-    /// with a backoff.
+    /// Starts the task that lists and then watches the objects. It logs each error, and then tries again.
     pub(crate) fn spawn<K>(
         api: Api<K>,
         selection: Config,
@@ -95,12 +97,15 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let mut writer = Writer { entries: cache.entries.clone(), listed: BTreeMap::new() };
         tokio::spawn(async move {
             let url = api.resource_url().to_owned();
-            let mut events = watcher(api, selection.page_size(PAGE_SIZE)).default_backoff().boxed();
+            let mut events = watcher(api, selection.page_size(PAGE_SIZE)).boxed();
             while let Some(event) = events.next().await {
                 match event.map(|event| writer.apply(event, &trim)) {
                     Ok(true) => _ = changes.send_replace(true),
                     Ok(false) => {}
-                    Err(error) => log::warn!("cannot watch {url}: {error}"),
+                    Err(error) => {
+                        log::warn!("cannot watch {url}: {error}");
+                        tokio::time::sleep(RETRY_DELAY).await;
+                    }
                 }
             }
         });

@@ -59,7 +59,7 @@ pub fn replay_in_this_process(
     report: impl FnMut(Figures) -> Result<()>,
 ) -> Result<Figures> {
     let mut session = Session::start(Route::GetProcAddress)
-        .context("cannot start CUDA (`aliquot load --simulate` needs no card)")?;
+        .context("cannot start CUDA (if this machine has no card, add `--simulate`)")?;
     let script = Script::new(&mut session, trace)?;
     replay(&session.cuda, &script, plan, report)
 }

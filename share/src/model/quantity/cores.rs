@@ -79,9 +79,16 @@ mod tests {
             ("12.5", "12.5%"),
             ("0.5%", "0.5%"),
             ("100", "100%"),
+            ("1", "1%"),
         ] {
             assert_eq!(text.parse::<Cores>().unwrap().to_string(), meaning, "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_total_is_spread_over_cards_unless_it_is_more_than_they_have() {
+        assert_eq!(Cores::spread(150, 2).unwrap().to_string(), "75%");
+        assert_eq!(Cores::spread(301, 3).unwrap_err().spellings(), ["300"]);
     }
 
     #[test]

@@ -143,7 +143,14 @@ mod tests {
             (".5Gi", "512Mi"),
             ("8589934592", "8Gi"),
             ("8e9", "8G"),
+            ("8e+9", "8G"),
+            ("5e-1Gi", "512Mi"),
             ("500M", "500M"),
+            ("1Mi", "1Mi"),
+            ("2048Ki", "2Mi"),
+            ("16Ti", "16384Gi"),
+            ("16777216", "16Mi"),
+            ("1.50000000000Gi", "1536Mi"),
             ("12.5%", "12.5%"),
             ("33.333 %", "33.33%"),
         ] {
@@ -156,6 +163,7 @@ mod tests {
         for (text, spelling) in [
             ("16384", "16384Mi"),
             ("8", "8Gi"),
+            ("1", "1Gi"),
             ("0.3", "30%"),
             ("500m", "500Mi"),
             ("20k", "20000Mi"),
@@ -174,6 +182,11 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Memory>().unwrap_err().spellings()[0], spelling, "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_total_is_spread_evenly_over_cards() {
+        assert_eq!(Memory::spread(Bytes::from_mib(6144), 3).unwrap().to_string(), "2Gi");
     }
 
     #[test]

@@ -45,3 +45,15 @@ impl fmt::Display for Percent {
         Number::whole(self.0.into()).over(100).fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentage_converts_between_a_whole_and_its_part() {
+        let eighth = Percent(1250);
+        assert_eq!((eighth.to_f64(), eighth.of(800), eighth.whole_for(100)), (12.5, 100, 800));
+        assert_eq!(Percent::ALL.of(u64::MAX), u64::MAX);
+    }
+}

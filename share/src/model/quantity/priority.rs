@@ -71,3 +71,27 @@ impl fmt::Display for Switch {
 fn bare_word(text: &str) -> &str {
     text.trim_matches(|c: char| !c.is_alphanumeric() && c != '-')
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn priorities_and_switches_are_read_in_any_case_and_with_quotes() {
+        assert_eq!(
+            [" HIGH", "\"low\"\n", "normal"].map(str::parse),
+            [Priority::High, Priority::Low, Priority::Normal].map(Ok)
+        );
+        assert_eq!(
+            ["Yes", "'1'", "off", "FALSE"].map(str::parse),
+            [true, true, false, false].map(|it| Ok(Switch(it)))
+        );
+        assert_eq!((Priority::High.to_string(), Switch(true).to_string()), ("high".into(), "true".into()));
+    }
+
+    #[test]
+    fn any_other_word_is_refused() {
+        assert!("urgent".parse::<Priority>().is_err());
+        assert!(["-1", "maybe", ""].iter().all(|text| text.parse::<Switch>().is_err()));
+    }
+}
