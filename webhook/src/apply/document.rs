@@ -1,7 +1,7 @@
 //! The JSON of a pod while it is being edited, and the patch that results.
 //!
 //! The webhook answers with the difference between the original and the edited JSON. A field that no edit
-//! touches is in neither, or is the same in both, so the API server keeps it as it was.
+//! touches is not in that difference, so the API server keeps it as it was.
 
 use json_patch::Patch;
 use kube::api::ObjectMeta;
