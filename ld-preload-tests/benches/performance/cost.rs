@@ -106,7 +106,9 @@ pub fn print(limiters: &[Limiter]) {
         print_added(&format!("{name}: system calls"), "+0", limiters, 2, |it| work.system_calls(it));
         print_added(&format!("{name}: ns"), "", limiters, 0, |it| work.least(it) as f64);
     }
-    for (name, threads, cores) in [("A launch", 1, 50), ("On 8 threads", 8, 50), ("At 100 cores", 1, 100)] {
+    for (name, threads, cores) in
+        [("A launch", 1, 50), ("On 8 threads", 8, 50), ("With no cores share", 1, 100)]
+    {
         let work = Work { what: "launch", count: 1_000_000 / threads, extra: threads, cores };
         let shorter = Work { count: work.count / 10, ..work };
         print_added(&format!("{name}: instructions"), "+100", limiters, 0, |it| shorter.instructions(it));
@@ -115,7 +117,7 @@ pub fn print(limiters: &[Limiter]) {
         }
         print_added(&format!("{name}: ns"), "+100", limiters, 0, |it| work.least(it) as f64);
     }
-    for (name, cores) in [("As the runtime launches", 50), ("The same at 100 cores", 100)] {
+    for (name, cores) in [("As the runtime launches", 50), ("The same with no cores share", 100)] {
         let work = Work { what: "runtime", count: 100_000, extra: 0, cores };
         print_added(&format!("{name}: instructions"), "", limiters, 0, |it| work.instructions(it));
         print_added(&format!("{name}: ns"), "+100", limiters, 0, |it| work.least(it) as f64);

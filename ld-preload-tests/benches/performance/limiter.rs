@@ -41,9 +41,11 @@ impl Limiter {
     }
 
     /// Creates a tenant with a share of time, and with a memory cap that the benchmark never reaches.
+    /// 100 cores stands for no cores share, as it does for other limiters.
     pub fn tenant(&self, machine: &TestMachine, cores: u32) -> Tenant {
         match self {
             Self::Bare => machine.tenant(""),
+            Self::Aliquot if cores == 100 => machine.tenant(&format!("--memory {MEMORY_MIB}Mi")),
             Self::Aliquot => machine.tenant(&format!("--memory {MEMORY_MIB}Mi --cores {cores}")),
             Self::Other { prefix, .. } => {
                 let dir = tempfile::tempdir_in(machine.scratch()).unwrap().keep();

@@ -8,6 +8,7 @@ use std::cell::Cell;
 
 use crate::model::time::Nanos;
 
+/// A thread's cache of estimates has 2 to the power of `SET_BITS` sets, of `WAYS` entries each.
 const SET_BITS: u32 = 10;
 const WAYS: usize = 4;
 /// Multipliers for hashing. They are odd, and otherwise arbitrary.

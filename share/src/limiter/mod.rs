@@ -1,4 +1,4 @@
-//! The limiter, which holds a tenant to a share of a card's time. `docs/limiter.md` explains it with examples.
+//! The limiter, which holds a tenant to a share of a card's time. `docs/limiter.md` explains the method.
 //!
 //! A card runs one process at a time, in time slices, and nothing can stop a kernel once it is launched. The limiter
 //! can therefore only delay launches. It does four things.

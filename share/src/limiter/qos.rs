@@ -1,7 +1,7 @@
 //! Quality of service (QoS): when a bursting or low-priority process must yield the card to its neighbours.
 
 use super::activity::Peer;
-use super::tuning::{BATCH, LINGER, LOW_PRIORITY_QUEUE, MAX_QUEUE, MAX_YIELD, POLL, TICK};
+use super::tuning::{BATCH, LINGER, LONE_BURST_QUEUE, LOW_PRIORITY_QUEUE, MAX_YIELD, POLL, TICK};
 use crate::model::time::Nanos;
 
 /// Returns how long it takes until at most `queue` is left of the work that ends at `idle_at`.
@@ -17,7 +17,7 @@ pub fn wait_to_borrow(now: Nanos, idle_at: Nanos, cost: Nanos, peers: &[Peer]) -
     let gap = (cost.saturating_sub(BATCH) / 2).min(MAX_YIELD);
     // A neighbour that resumes must share the card with what is already queued, so the queue is kept short. With no
     // neighbour, a longer queue keeps the card busy when a sleep ends late.
-    let queue = if peers.iter().any(|peer| peer.is_recent(now)) { BATCH } else { MAX_QUEUE / 4 };
+    let queue = if peers.iter().any(|peer| peer.is_recent(now)) { BATCH } else { LONE_BURST_QUEUE };
     let for_entitled = (entitled_until + gap > now).then(|| (entitled_until + gap - now).clamp(POLL, LINGER));
     for_entitled.or(wait_for_queue(now, idle_at, queue))
 }

@@ -11,6 +11,7 @@ use crate::model::Priority;
 use crate::model::time::{MILLISECOND, Nanos};
 
 const FORMAT: u64 = u64::from_le_bytes(*b"aliqnot1");
+/// A record is this many words of heading, and then a ring of this many entries.
 const HEADING_WORDS: usize = 8;
 const ENTRIES: usize = 2048;
 /// Short launches this close together share an entry.

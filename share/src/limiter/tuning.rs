@@ -1,4 +1,4 @@
-//! Every number that shapes the limiter's decisions, with its reason. Lengths of time are in nanoseconds.
+//! The constants that tune the limiter, each with its reason. Lengths of time are in nanoseconds.
 
 use crate::model::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
@@ -24,6 +24,10 @@ pub const POLL: Nanos = 100 * MICROSECOND;
 pub const MAX_WAIT: Nanos = 250 * MILLISECOND;
 /// The most work that is kept queued. A longer queue would run past the share once neighbours leave.
 pub const MAX_QUEUE: Nanos = 100 * MILLISECOND;
+/// A launch that waits for a first timing asks again after one part in this many of the time that it has waited.
+pub const ESTIMATE_POLL_RATIO: u64 = 16;
+/// The board's folder is listed this often to find new neighbours. That costs more than reading the known ones.
+pub const RESCAN_PERIOD: Nanos = 30 * MILLISECOND;
 /// Neighbours and streams count as active for this long after their last work. It outlasts NVML's longest period.
 pub const RECENT: Nanos = 1200 * MILLISECOND;
 
@@ -38,6 +42,10 @@ pub const VARIATION_WEIGHT: f64 = 6.0;
 pub const FIRST_TIMINGS: u32 = 64;
 /// With several streams, this many launches in a row are timed to see how they overlap.
 pub const TIMED_RUN: u32 = 32;
+/// This many launches at the start of a run update no estimate, because they may overlap launches that were not timed.
+pub const LEAD_IN: u32 = 8;
+/// The first launch after a wait leaves its random draw to a later one only if its batch has room for this many more.
+pub const MIN_LAUNCHES_TO_SKIP_DRAW: u64 = 4;
 /// A new variant of a known function may be launched this many times before it must wait for a timing of its own.
 pub const UNTIMED_LAUNCHES: u32 = 16;
 /// A driver call that takes longer than this was loading code, or its thread was descheduled. Its timing is dropped.
@@ -53,11 +61,17 @@ pub const FIRST_GUESS: Nanos = 20 * MICROSECOND;
 pub const TIMINGS_KEPT: usize = 16;
 /// Timings this many times above or below the estimate mean that the kernel has changed.
 pub const CHANGE_FACTOR: f64 = 8.0;
+/// Growth is recognised at this smaller factor, because each long timing has already raised the estimate.
+pub const GROWTH_FACTOR: f64 = 4.0;
+/// If at least this fraction of a kernel's shared timings agree with the shortest, those ran without an interruption.
+pub const STEADY_FRACTION: f64 = 0.25;
 /// This many unusual timings in a row are taken as a pattern and not as chance.
 pub const IN_A_ROW: u32 = 3;
 /// The shortest time slice that a card is expected to have. A launch that is longer may never run without an
 /// interruption, so it is always timed, and it may ask for a quiet window.
 pub const SHORTEST_SLICE: Nanos = 500 * MICROSECOND;
+/// The longest time slice that a card is expected to have. A neighbour's work may wait this long before it runs.
+pub const LONGEST_SLICE: Nanos = 30 * MILLISECOND;
 /// On a shared card, a longer timing is taken to include neighbours' slices. An H200's slice is 2.09 ms.
 pub const SURELY_SLICED: Nanos = 4 * MILLISECOND;
 /// An uninterrupted timing may exceed a kernel's usual one by this fraction. A matrix product varies this much as the
@@ -103,11 +117,15 @@ pub const LINGER: Nanos = 400 * MICROSECOND;
 pub const MAX_SHORTFALL: u64 = 500;
 /// Quiet windows take at most one part in this many of a neighbour's time.
 pub const QUIET_RATIO: u64 = 50;
+/// A long launch asks for a quiet window only after this many rounds of turns have given it no clean timing.
+pub const ROUNDS_BEFORE_QUIET: u64 = 2;
 
 // Burst and priority.
 
 /// A process of low priority keeps only this much work queued. It is the time that the next launch takes to arrive.
 pub const LOW_PRIORITY_QUEUE: Nanos = 20 * MICROSECOND;
+/// A bursting process with no neighbour keeps this much work queued, so that a late wake-up does not idle the card.
+pub const LONE_BURST_QUEUE: Nanos = 25 * MILLISECOND;
 /// After yielding this long, a process of low priority runs for one tick, so that nobody can starve it.
 pub const MAX_YIELD: Nanos = 200 * MILLISECOND;
 /// A neighbour whose record has not changed for this long has stopped or died, and is ignored.

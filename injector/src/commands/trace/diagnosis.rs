@@ -71,7 +71,7 @@ fn under_share(process: &Process) -> Option<Finding> {
     if let Some(given) = process.sharing.others_shortfall_percent.filter(is_notable) {
         let text =
             format!("A neighbour fell {given:.0}% short of its share, so this process gave up as much.");
-        return finding("gave_way", text);
+        return finding("shared_a_shortfall", text);
     }
     let throttles = process.waits.iter().filter(|waits| waits.reason.is_throttle());
     let throttled: f64 = throttles.filter_map(|waits| waits.percent).sum();
@@ -81,7 +81,7 @@ fn under_share(process: &Process) -> Option<Finding> {
     let mut text =
         "It used less than its share and hardly waited, so the limiter did not slow it.".to_owned();
     text.extend(full.map(|busy| format!(" The card was {busy:.0}% busy, so other processes may have.")));
-    finding("not_held_back", text)
+    finding("not_throttled", text)
 }
 
 fn yielding(process: &Process) -> Option<Finding> {
@@ -204,8 +204,8 @@ mod tests {
             &["short_on_full_card"],
         );
         assert_finds(&under(|snapshot| snapshot.shortfall = 500), &["short"]);
-        assert_finds(&under(|snapshot| snapshot.others_shortfall = 500), &["gave_way"]);
-        assert_finds(&under(|_| {}).replace("tokens", "queue"), &["not_held_back"]);
+        assert_finds(&under(|snapshot| snapshot.others_shortfall = 500), &["shared_a_shortfall"]);
+        assert_finds(&under(|_| {}).replace("tokens", "queue"), &["not_throttled"]);
         assert_finds(&under(|_| {}), &[]);
     }
 

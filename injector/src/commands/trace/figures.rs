@@ -85,7 +85,6 @@ pub struct Timings {
     pub absolute_correction_percent: Option<f64>,
     /// The sum of the corrections with their signs, as a percentage of the same cost.
     pub net_correction_percent: Option<f64>,
-    #[serde(rename = "dearest")]
     pub most_expensive: Vec<Kernel>,
 }
 

@@ -58,8 +58,14 @@ pub fn replay_in_this_process(
     plan: Plan,
     report: impl FnMut(Figures) -> Result<()>,
 ) -> Result<Figures> {
-    let mut session = Session::start(Route::GetProcAddress)
-        .context("cannot start CUDA (`aliquot load --simulate` needs no card)")?;
+    let mut session = Session::start(Route::GetProcAddress).map_err(|error| {
+        let has_no_driver = error.is::<libloading::Error>();
+        error.context(if has_no_driver {
+            "cannot start CUDA (`--simulate` needs no card)"
+        } else {
+            "cannot start CUDA"
+        })
+    })?;
     let script = Script::new(&mut session, trace)?;
     replay(&session.cuda, &script, plan, report)
 }

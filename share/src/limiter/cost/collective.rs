@@ -6,7 +6,7 @@
 //! last.
 
 use crate::limiter::tuning::{
-    CHANGE_FACTOR, IN_A_ROW, MAX_WAIT, ROUND, SHORTEST_SLICE, SPREAD, TIMINGS_KEPT,
+    GROWTH_FACTOR, IN_A_ROW, MAX_WAIT, ROUND, SHORTEST_SLICE, SPREAD, TIMINGS_KEPT,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ impl Collective {
     }
 
     pub fn observe(&mut self, length: f64, shortest: f64, was_throttled: bool) {
-        let is_long = length > CHANGE_FACTOR / 2.0 * shortest + SHORTEST_SLICE as f64;
+        let is_long = length > GROWTH_FACTOR * shortest + SHORTEST_SLICE as f64;
         let is_shortest = length < shortest * (1.0 + SPREAD);
         *self = match *self {
             Self::Undetected { doublings, last_long } if is_long && 2.0 * length > last_long => {

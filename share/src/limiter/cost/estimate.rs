@@ -143,7 +143,7 @@ impl CostEstimate {
 
     fn learn_clean(&mut self, now: Nanos, measured: f64) {
         self.outliers_in_a_row = match measured / self.length {
-            ratio if ratio > CHANGE_FACTOR / 2.0 => self.outliers_in_a_row.max(0) + 1,
+            ratio if ratio > GROWTH_FACTOR => self.outliers_in_a_row.max(0) + 1,
             ratio if ratio < 1.0 / CHANGE_FACTOR => self.outliers_in_a_row.min(0) - 1,
             _ => 0,
         };
@@ -175,7 +175,7 @@ impl CostEstimate {
         }
 
         let sliced = own_fraction * sorted.iter().map(|timing| f64::from(timing.0)).sum::<f64>() / count;
-        let is_steady = 4 * whole.count >= sorted.len();
+        let is_steady = whole.count as f64 >= STEADY_FRACTION * count;
         let estimate = match whole.value as Nanos {
             ..SHORTEST_SLICE if sorted[sorted.len() / 2].0 < SHORTEST_SLICE as f32 => whole.value,
             _ if !is_steady && !sorted[sorted.len() / 2].1 => sliced,

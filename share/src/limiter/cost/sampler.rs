@@ -3,7 +3,7 @@
 //! With one stream, it picks single launches. With several, it picks a *run* of consecutive launches, because
 //! overlap shows only between launches that are all timed.
 
-use crate::limiter::tuning::{MAX_WAIT, RECENT, TIMED_RUN, TIMING_PERIOD};
+use crate::limiter::tuning::{LEAD_IN, MAX_WAIT, RECENT, TIMED_RUN, TIMING_PERIOD};
 use crate::model::time::Nanos;
 
 /// Whether a launch is timed.
@@ -77,7 +77,7 @@ impl TimingSampler {
             self.left_in_run = run;
         }
         self.timed_at = now;
-        let is_lead_in = !must_time && self.left_in_run > run - run / 4;
+        let is_lead_in = !must_time && self.left_in_run > TIMED_RUN - LEAD_IN;
         self.left_in_run = self.left_in_run.saturating_sub(1);
         if is_lead_in { Sampling::LeadIn } else { Sampling::Timed }
     }

@@ -1,18 +1,17 @@
-//! Decides whether a launch may go, and charges it if so.
+//! Decides whether a launch may go.
 //!
 //! `check` goes through the reasons to wait, in order: the process's own queue, a neighbour's quiet window, tokens, a
 //! turn, and priority. Tokens and turns are checked only once for each batch.
 
 use super::data::State;
-use super::request::{Admission, Request, Step};
+use super::request::{Request, Step};
 use crate::limiter::activity::Claim;
-use crate::limiter::budget::{Grant, Spent};
-use crate::limiter::cost::{Prediction, Sampling};
+use crate::limiter::cost::Prediction;
 use crate::limiter::floor::FloorKeeper;
 use crate::limiter::qos::{YieldPolicy, wait_for_queue, wait_to_borrow};
 use crate::limiter::queue::{TimedLaunch, TimingId};
-use crate::limiter::sharing::{Quiet, Turns};
-use crate::limiter::snapshot::{Event, Reason};
+use crate::limiter::sharing::Turns;
+use crate::limiter::snapshot::Reason;
 use crate::limiter::tuning::*;
 use crate::model::Priority;
 use crate::model::time::Nanos;
@@ -25,28 +24,6 @@ fn wait(length: Option<Nanos>, reason: Reason) -> Wait {
 }
 
 impl State<'_> {
-    /// Records a new request, and charges what its thread has launched since it last asked.
-    pub fn arrive(&mut self, now: Nanos, request: &mut Request) {
-        request.asked_at = now;
-        // No snapshots are taken while the process is idle, so the next one starts here.
-        if now > self.snapshot.0 + RECENT {
-            self.snapshot.0 = now;
-        }
-        self.report(now, request.spent);
-        self.note_activity(now);
-        self.floor.note_idle(now, request.spent.launches + 1);
-        self.turns.observe(now, self.queue.expected_idle_at());
-    }
-
-    /// Charges for launches that a thread made from its budget.
-    pub fn report(&mut self, now: Nanos, Spent { since, weight, cost, launches }: Spent) {
-        if launches > 0 {
-            self.batch_left = self.batch_left.saturating_sub(weight);
-            self.record_launches(now, since, cost, launches);
-            self.record.add_work(now, cost);
-        }
-    }
-
     /// Returns whether the timings and the board must be read again before this request is decided.
     pub fn needs_refresh(&self, now: Nanos, request: &Request) -> bool {
         let depends_on_peers = || {
@@ -152,7 +129,7 @@ impl State<'_> {
         }
         let is_timing = || self.queue.is_timing(|launch| launch.key.code == request.key.code);
         if self.costs.should_await(request.key, request.is_new(), is_timing) {
-            return Err(((waited / 16).max(POLL / 2), Reason::Estimate));
+            return wait(Some((waited / ESTIMATE_POLL_RATIO).max(POLL / 2)), Reason::Estimate);
         }
         if let Some(max_queue) = max_queue {
             wait(wait_for_queue(now, self.queue.expected_idle_at(), max_queue), Reason::Queue)?;
@@ -213,7 +190,8 @@ impl State<'_> {
             return Ok(());
         }
         let idle_at = self.queue.expected_idle_at();
-        let lacks_clean_timing = prediction.clean_at.is_some_and(|at| now > at + 2 * self.account.round);
+        let lacks_clean_timing =
+            prediction.clean_at.is_some_and(|at| now > at + ROUNDS_BEFORE_QUIET * self.account.round);
         if lacks_clean_timing && !self.may_have_unmanaged(now) && !self.quiet.is_awaited(now) {
             self.quiet.ask(now, prediction.longest.max(prediction.latest), idle_at, &self.peers);
         }
@@ -231,84 +209,6 @@ impl State<'_> {
         wait(wait_for_queue(now, idle_at, BATCH), Reason::Turn)
     }
 
-    /// Charges a launch that may go, and decides on its timing and its thread's next budget.
-    fn launch(&mut self, now: Nanos, request: &Request, prediction: Prediction) -> Admission {
-        let Request { key, stream, spent, .. } = *request;
-        if let Some((_, reason)) = request.waiting {
-            let (length, queued) =
-                (now - request.asked_at, self.queue.expected_idle_at().saturating_sub(now));
-            self.trace.add(now, || Event::Wait { reason, length, cost: prediction.cost, queued });
-        }
-        if request.is_queued {
-            (self.activity.queued_since, self.activity.ready) = Default::default();
-        }
-        let was_throttled = self.throttled_at > self.costs.note_launch(now, key);
-        self.batch_left = self.batch_left.saturating_sub(prediction.weight);
-        let follows = self.queue.busy_since.max(self.queue.expected_idle_at().saturating_sub(ROUND / 2));
-        if self.throttled.is_some() && !self.peers.is_empty() {
-            self.queue.add_switch(now);
-        }
-        self.record_launches(now, now, prediction.cost, 1);
-        let longest = &mut self.activity.longest_launch;
-        *longest = prediction.longest.max(*longest - *longest / LONGEST_LAUNCH_MEMORY);
-
-        // The first launch after a wait finds its stream idle, where events are least exact, so it is not sampled.
-        // The thread gets a budget of random length instead, and the launch that ends that budget may be sampled.
-        self.sampler.add_weight(now, spent.weight, false);
-        self.sampler.add_weight(now, prediction.weight, prediction.must_time);
-        let skips_draw =
-            !request.is_new() && !prediction.must_time && 4 * prediction.weight < self.batch_left;
-        let sampling = self.sampler.choose(now, stream, prediction.must_time, skips_draw, &mut self.random);
-        let is_timed = sampling != Sampling::Untimed && self.can_time && self.queue.has_room();
-        let entry = (is_timed && (!prediction.is_known || prediction.longest >= BATCH))
-            .then(|| self.record.open_span(now));
-        if entry.is_none() {
-            self.record.add_work(now, prediction.cost);
-        }
-        let timed = TimedLaunch {
-            key,
-            stream,
-            launched: now,
-            busy_since: self.queue.busy_since,
-            follows,
-            charged: prediction.cost,
-            longest: prediction.longest,
-            is_known: prediction.is_known,
-            is_long: prediction.longest >= SHORTEST_SLICE,
-            is_collective: prediction.is_collective,
-            is_lead_in: sampling == Sampling::LeadIn,
-            was_throttled,
-            entry,
-        };
-        let timing = is_timed.then(|| self.queue.add_timed(timed));
-
-        // Priority, quiet windows and runs of timings each need the limiter to see every launch.
-        let is_quiet_near = Quiet::next_of_others(now, &self.peers)
-            .is_some_and(|from| from < self.queue.expected_idle_at() + self.batch_left);
-        let needs_every_launch =
-            self.qos.priority == Priority::High && !self.peers.is_empty() || self.yields() || is_quiet_near;
-        if self.sampler.is_in_run() {
-            self.recall();
-        }
-        let batch = if needs_every_launch { 0 } else { self.batch_left.min(self.sampler.max_budget()) };
-        let batch = if skips_draw { self.random.u64(..=batch) } else { batch };
-        self.has_budget_out |= batch > 0;
-        self.floor.note_busy(now);
-        self.throttled = None;
-        self.activity.set_active(now, now, true);
-        self.publish(now);
-        let weight = prediction.is_cacheable.then_some(prediction.weight);
-        Admission { timing, grant: Grant { batch, weight, cost: prediction.cost } }
-    }
-
-    /// Charges for launches that were made from `since` on, and adds them to the queue and the turn.
-    fn record_launches(&mut self, now: Nanos, since: Nanos, cost: Nanos, launches: u64) {
-        self.charge(now, cost as i64, launches);
-        self.queue.add_work(since, cost);
-        self.turns.spend(cost);
-        self.is_done = false;
-    }
-
     /// Returns whether the process takes turns when it is greedy. One with collectives does not, because it must run
     /// at the same time as its peers on other cards.
     pub(super) fn takes_turns(&self, now: Nanos) -> bool {
@@ -320,7 +220,7 @@ impl State<'_> {
     }
 
     /// Returns whether this process has low priority and a neighbour has high priority.
-    fn yields(&self) -> bool {
+    pub(super) fn yields(&self) -> bool {
         self.yields_until().is_some()
     }
 
@@ -333,14 +233,5 @@ impl State<'_> {
     /// Returns whether this process is unbooked, and a neighbour has recently claimed the card.
     fn may_meet_claim(&self, now: Nanos) -> bool {
         !self.is_booked() && self.peers.iter().any(|peer| peer.activity.claims_until + RECENT > now)
-    }
-
-    /// Counts the time in which the process has had work on the card, or a launch that was held back.
-    pub(super) fn note_activity(&mut self, now: Nanos) {
-        self.floor.note_busy(if self.throttled.is_some() {
-            now
-        } else {
-            self.queue.expected_idle_at().min(now)
-        });
     }
 }

@@ -1,41 +1,14 @@
-//! Updates the state from finished timings, the neighbours' records and NVML, and does the periodic tick.
+//! Learns from finished timings: decides whether each is clean, updates the estimate, and corrects the charge.
 
 use super::data::State;
-use crate::limiter::activity::{Claim, Peer, Span};
+use crate::limiter::activity::{Peer, Span};
 use crate::limiter::cost::{Learned, Ran, Timing};
-use crate::limiter::floor::Progress;
 use crate::limiter::queue::{TimedLaunch, TimingId};
-use crate::limiter::record::Identity;
-use crate::limiter::sharing::{CardReading, Quiet, Turns, UnmanagedWatch};
-use crate::limiter::snapshot::{Event, Reason, Snapshot};
+use crate::limiter::snapshot::Event;
 use crate::limiter::tuning::*;
-use crate::model::Priority;
 use crate::model::time::Nanos;
 
 impl State<'_> {
-    pub fn is_rescan_due(&self, now: Nanos) -> bool {
-        now >= self.rescanned_at + ROUND / 2
-    }
-
-    /// Stores the neighbours as they were just read. `identity` is set if the board was also searched for new ones.
-    pub fn take_peers(&mut self, now: Nanos, peers: Vec<Peer>, identity: Option<Identity>) {
-        if let Some(identity) = identity {
-            self.record.sign(now, identity, self.qos.priority, self.qos.burst);
-            self.rescanned_at = now;
-        }
-        let loads = peers.iter().map(|peer| peer.activity.load).chain([self.load]);
-        self.load = loads.max_by_key(|load| load.read_at).unwrap_or_default();
-        self.account.round = Turns::round(self.activity.longest_launch.min(MAX_WAIT), now, &peers);
-        let shortfalls = peers.iter().filter(|peer| peer.is_recent(now)).map(|peer| peer.activity.shortfall);
-        self.account.others_shortfall = shortfalls.max().filter(|_| self.is_booked()).unwrap_or(0);
-        let greedy: u64 =
-            peers.iter().filter(|it| it.is_recent(now)).map(|it| it.activity.greedy_share).sum();
-        self.is_card_tight = greedy > 0 && greedy as f64 / 1000.0 + self.account.share() > TIGHT_CARD;
-        self.account.is_credit_limited =
-            self.is_card_tight && !self.turns.is_never_idle() && self.floor.claim == Claim::None;
-        (self.peers, self.peers_read_at) = (peers, now);
-    }
-
     /// Learns from `finished`, which has every timing that had ended at `now`.
     pub fn take_timings(&mut self, now: Nanos, finished: Option<Vec<(TimingId, Option<Ran>)>>) {
         let Some(finished) = finished else { return };
@@ -67,7 +40,7 @@ impl State<'_> {
 
     fn learn(&mut self, now: Nanos, launch: TimedLaunch, ran: Ran, (late, untimed): (Nanos, Nanos)) {
         let Ran { span, was_idle } = ran;
-        // A collective is not charged for its spin, so the launches that overlap it must pay for their own time.
+        // A collective is kept out of the overlap. Its spin is free, so it must not cover the time of other launches.
         let exclusive = if launch.is_collective { Some(1.0) } else { self.exclusive_fraction(&launch, span) };
         let is_clean = self.is_clean(now, &launch, ran);
         // The previous timing showed that a kernel has grown, so the untimed launches behind it may have grown too.
@@ -115,7 +88,8 @@ impl State<'_> {
         );
     }
 
-    /// Returns the fraction of a launch's span that no other launch pays for. For a short launch, that is known later.
+    /// Returns the fraction of a long launch's span that no other launch pays for. For a short launch it returns
+    /// `None`, and `take_timings` learns the fraction once the long launches that ran beside it have finished.
     fn exclusive_fraction(&mut self, launch: &TimedLaunch, span: Span) -> Option<f64> {
         if launch.is_long || span.1 - span.0 >= SHORTEST_SLICE {
             return Some(self.overlap.add_long(span));
@@ -149,7 +123,7 @@ impl State<'_> {
         Ran { span: (began, ended), was_idle }: Ran,
     ) -> bool {
         // Work that a neighbour launched before the timing began may have waited for a slice, and run during it.
-        let mut since = launch.busy_since.clamp(began.saturating_sub(ROUND / 2), began);
+        let mut since = launch.busy_since.clamp(began.saturating_sub(LONGEST_SLICE), began);
         // After an idle start, the span may include the switch back from a neighbour. That matters only if it is
         // short.
         if was_idle && ended - began < TICK {
@@ -204,96 +178,5 @@ impl State<'_> {
         // Beside neighbours that can pause, a clean timing will come. Until it does, charging too little is the safer
         // error.
         left.min(1.0 / (1.0 + sharers(true) + unbooked))
-    }
-
-    /// If it is time to read NVML, returns the number of managed processes that NVML should list.
-    pub fn nvml_due(&self, now: Nanos) -> Option<usize> {
-        let is_due = UnmanagedWatch::is_due(now, self.load, self.load.read_at == self.activity.load.read_at);
-        is_due.then(|| UnmanagedWatch::managed(&self.peers))
-    }
-
-    pub fn take_reading(&mut self, now: Nanos, reading: CardReading, own: Identity) {
-        self.load = self.unmanaged.update(now, &reading, self.load, own, &self.peers);
-        self.activity.load = self.load;
-        self.trace.add(now, || Event::Nvml { reading });
-    }
-
-    /// Does the periodic work, and returns how long to sleep before the next tick.
-    pub fn tick(&mut self, now: Nanos) -> Nanos {
-        let is_alone = self.recent_peers(now) == 0 && !self.may_have_unmanaged(now);
-        let owed = self.reconciler.update(self.load, is_alone, self.can_time);
-        if self.throttled == Some(Reason::Tokens)
-            && self.queue.remaining(now) == 0
-            && self.recent_peers(now) == 0
-        {
-            self.reconciler.note_idle(now, TICK);
-        }
-        let has_work = match self.throttled {
-            Some(reason) => reason != Reason::Priority,
-            None => now < self.queue.expected_idle_at() + TICK,
-        };
-        let wants_more = (self.turns.is_greedy() || self.turns.demand > self.account.share())
-            && has_work
-            && !is_alone
-            && self.is_booked();
-        self.account.charge(now, owed);
-        self.charged += owed;
-        self.update_floor(now);
-        self.activity.shortfall = self.account.measure_shortfall(now, wants_more);
-        self.add_to_trace(now, NVML_PERIOD);
-
-        // The fast path reads no clock, so budgets expire only through this recall.
-        self.recall();
-        self.publish(now);
-        let next_quiet = Quiet::next_of_others(now, &self.peers).and_then(|from| from.checked_sub(now));
-        // Neighbours yield to a process of high priority only while its record shows work, so it updates that more
-        // often.
-        let period = if self.qos.priority == Priority::High { BATCH } else { TICK };
-        next_quiet.filter(|&wait| wait > 0).unwrap_or(period).min(period)
-    }
-
-    fn update_floor(&mut self, now: Nanos) {
-        self.note_activity(now);
-        let remaining = self.queue.remaining(now) as i64;
-        let progress = Progress {
-            share: if self.is_booked() { self.account.share() } else { 0.0 },
-            executed: self.charged - remaining,
-            tenant_lag: if self.is_borrowing { 0 } else { self.account.balance(now) + remaining },
-            lost: self.account.lost(),
-        };
-        self.missed += self.floor.tick(now, progress) + self.account.take_given_up();
-        self.activity.duty_cycle = (self.floor.duty_cycle() * 1000.0) as u64;
-    }
-
-    pub fn has_work(&self) -> bool {
-        self.queue.is_timing(|_| true) || self.reconciler.is_charging_by_utilisation
-    }
-
-    /// Traces any change of the limits, and a snapshot if the previous one is older than `period`.
-    pub fn add_to_trace(&mut self, now: Nanos, period: Nanos) {
-        if std::mem::take(&mut self.has_new_limits) {
-            let cores = self.account.is_limited().then(|| (self.account.share() * 1e4).round() / 100.0);
-            self.trace.add(now, || Event::Limits {
-                version: env!("CARGO_PKG_VERSION").into(),
-                cores,
-                qos: self.qos,
-            });
-        }
-        if self.snapshot.0 > 0 && now > self.snapshot.0 + period {
-            let (began, totals) = std::mem::replace(&mut self.snapshot, (now, Snapshot::default()));
-            let snapshot = Snapshot {
-                length: now - began,
-                debt: self.account.wait(now),
-                queued: self.queue.expected_idle_at().saturating_sub(now),
-                shortfall: self.activity.shortfall,
-                others_shortfall: self.account.others_shortfall,
-                is_greedy: self.turns.is_greedy(),
-                neighbours: self.recent_peers(now),
-                load: self.load,
-                correction: self.reconciler.correction,
-                ..totals
-            };
-            self.trace.add(now, || Event::Snapshot(snapshot));
-        }
     }
 }
