@@ -44,8 +44,11 @@ oversubscription:
 # At most this many pods share one card.
 podsPerCard: 50
 # In dra mode, the tenants on a node get a shared folder, the board, through which they coordinate their use of
-# each card. Burst and priority work only with it.
+# each card. Floors, burst and priority work only with it.
 board: true
+# If false, a pod that asks for high priority is refused. A namespace overrides this value either way, with the
+# annotation aliquot.dev/allow-high-priority.
+allowHighPriority: true
 
 # Gives every node these simulated cards, for a cluster that has no GPU, such as kind.
 # An example is [{model: A10, memory: 24Gi}].

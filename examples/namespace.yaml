@@ -11,6 +11,8 @@ metadata:
     aliquot.dev/default-cores: "25"
     aliquot.dev/max-memory: 50%
     aliquot.dev/max-cores: "50"
+    # Pods that ask for high priority are refused.
+    aliquot.dev/allow-high-priority: "false"
 ---
 apiVersion: v1
 kind: ResourceQuota

@@ -51,7 +51,7 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", default_value_t = 50)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1000))]
     pub pods_per_card: u64,
-    /// Do not mount the board, the one folder that pods share. Burst and priority then have no effect
+    /// Do not mount the board, the one folder that pods share. Floors, burst and priority then have no effect
     #[arg(long)]
     pub no_board: bool,
     /// Do not offer the cards that the node's annotation hami.io/device-cordon lists

@@ -42,6 +42,13 @@ spec:
             {{- if and .Values.preemption (eq .Values.mode "dra") }}
             - --preempt
             {{- end }}
+            {{- if not .Values.board }}
+            - --no-board
+            {{- end }}
+            {{- /* After `helm upgrade --reuse-values` from a release without this value, it is absent. That means true. */}}
+            {{- if eq (toString .Values.allowHighPriority) "false" }}
+            - --forbid-high-priority
+            {{- end }}
             {{- with .Values.runtimeClass }}
             - --runtime-class={{ . }}
             {{- end }}

@@ -34,11 +34,28 @@ pub struct Config {
     /// Where shares go in dra mode, unless a pod says otherwise: pack, spread or any
     #[arg(long, value_name = "HOW", default_value = "pack")]
     pub placement: Placement,
+    /// Refuse pods that ask for high priority, unless their namespace allows it
+    #[arg(long)]
+    pub forbid_high_priority: bool,
+    /// The agents mount no board in dra mode, so warn pods that they get no floor, burst or priority
+    #[arg(long)]
+    pub no_board: bool,
     /// A kind of card that an autoscaler can add, with its usable memory
     #[arg(long = "expected-card", value_name = "MODEL=SIZE", value_parser = parse_expected_card)]
     pub expected_cards: Vec<Card>,
     #[command(flatten)]
     pub compat: CompatConfig,
+}
+
+impl Config {
+    /// Returns why a pod that is admitted in `mode` shares no board with its neighbours, or `None` if it shares one.
+    /// The text completes a sentence such as "burst has no effect".
+    pub fn why_no_board(&self, mode: Mode) -> Option<&'static str> {
+        match mode {
+            Mode::Attach => Some("in attach mode"),
+            Mode::Dra => self.no_board.then_some("in dra mode with the board off"),
+        }
+    }
 }
 
 /// Holds the settings for pods that were written for HAMi, Volcano or KAI.

@@ -30,6 +30,13 @@ pub enum Refusal {
     /// A share is larger than its namespace allows.
     #[error("container {container:?} asks for {asked}, but namespace {namespace:?} allows at most {maximum}")]
     OverMaximum { container: String, asked: String, namespace: String, maximum: String },
+    /// A container asks for high priority in a namespace that does not allow it.
+    #[error(
+        "container {container:?} asks for high priority through {field}, but namespace {namespace:?} does not \
+         allow high priority; remove that setting, or ask the operator to annotate the namespace with \
+         aliquot.dev/allow-high-priority=true"
+    )]
+    HighPriority { container: String, field: String, namespace: String },
     /// A percentage must be converted to MiB, but the webhook knows no card to take the size from.
     #[error(
         "container {container:?} asks for {asked}, but aliquot knows no card that the pod could use, so it \

@@ -3,12 +3,14 @@
 //!
 //! - [`library`] installs the shim on the node.
 //! - [`toolkit`] reads what a container needs from NVIDIA's driver.
-//! - [`tenant`] decides a tenant's policy, and where its ledger is.
+//! - [`tenant`] decides a tenant's policies, and where its ledger is.
+//! - [`board`] makes the folder that all the node's tenants share.
 //! - [`cdi`] combines them into a Container Device Interface (CDI) spec, which the container runtime applies.
 //!
 //! CDI specs are handled as raw JSON. The toolkit's spec is copied into aliquot's, and types would drop the
 //! fields that this build does not know.
 
+pub mod board;
 pub mod cdi;
 pub mod library;
 pub mod tenant;

@@ -24,6 +24,26 @@ fn a_wrong_value_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs Helm from scripts/install-test-tools"]
+fn the_webhook_is_told_of_the_board_and_forbids_high_priority_only_if_asked() {
+    // A value of null is absent, as a new value is after `helm upgrade --reuse-values`.
+    for (values, flags) in [
+        ("allowHighPriority=null", [false, false]),
+        ("allowHighPriority=false", [true, false]),
+        ("board=false", [false, true]),
+    ] {
+        let words =
+            format!("template --kube-version 1.34.0 --show-only templates/webhook.yaml --set {values}");
+        let manifest = stdout_of(&mut helm(&words));
+        assert_eq!(
+            ["--forbid-high-priority", "--no-board"].map(|flag| manifest.contains(flag)),
+            flags,
+            "{values}"
+        );
+    }
+}
+
+#[test]
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
 fn uninstalling_is_refused_while_pods_have_a_share_and_then_leaves_nothing_behind() {
     let cluster = Cluster::sharing(&[("A", "16Gi")], json!({}));

@@ -139,6 +139,20 @@ fn a_busy_process_follows_its_cores_from_no_limit_and_back() {
 }
 
 #[test]
+fn a_busy_process_gains_and_loses_a_burst() {
+    let machine = TestMachine::new("");
+    let mut probe = tenant_with(&machine, json!({ "memory": "1Gi", "cores": "30" })).cuda();
+    probe.ok("spin-kernel 1000 0");
+
+    // Each policy changes the cap too, which shows when the shim has read it.
+    for (burst, cap_gib, share) in [(true, 2, 98.0), (false, 3, 30.0)] {
+        let policy = json!({ "memory": format!("{cap_gib}Gi"), "cores": "30", "burst": burst });
+        resize(&machine, &mut probe, policy, cap_gib * 1024);
+        assert_shares(&machine, &[("the process", vec![probe.pid()], share)]);
+    }
+}
+
+#[test]
 #[ignore = "needs root, for namespaces"]
 fn a_container_that_mounts_the_board_publishes_its_activity_record_there() {
     let machine = TestMachine::new("");

@@ -12,6 +12,9 @@ pub const PRELOAD_FILE: &str = "ld.so.preload";
 pub const POLICY_DIR: &str = "/etc/aliquot";
 /// The policy's file name.
 pub const POLICY_FILE: &str = "policy.json";
+/// The name of an optional second policy in [`POLICY_DIR`]. Its cores limit the container, and are not a floor.
+#[doc(hidden)]
+pub const CEILING_FILE: &str = "ceiling.json";
 /// The in-memory folder that holds a container's ledger. It is under `/dev` because that folder is new at
 /// each start. Anywhere else, runc would give a restarted container's tmpfs the mode of the old mount point.
 pub const LEDGER_DIR: &str = "/dev/aliquot";

@@ -1,13 +1,15 @@
-//! Reads a namespace's settings: its default share, its maximum share, and whether it enforces shares.
+//! Reads a namespace's settings: its default and maximum shares, whether it enforces shares, and whether it allows
+//! high priority.
 //!
 //! The webhook caches the settings of every namespace. `parse::shares` fills in the defaults, and `plan`
-//! checks the maximum. [`NamespaceSettings::validate`] runs when the namespace itself is created or changed.
+//! checks the maximum and the priority. [`NamespaceSettings::validate`] runs when the namespace itself is created
+//! or changed.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use aliquot_cluster::Card;
-use aliquot_share::{InvalidValue, Memory, Share};
+use aliquot_share::{InvalidValue, Memory, Share, Switch};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::keys;
@@ -17,7 +19,8 @@ const DEFAULT_MEMORY: &str = "aliquot.dev/default-memory";
 const DEFAULT_CORES: &str = "aliquot.dev/default-cores";
 const MAX_MEMORY: &str = "aliquot.dev/max-memory";
 const MAX_CORES: &str = "aliquot.dev/max-cores";
-const ANNOTATIONS: [&str; 4] = [DEFAULT_MEMORY, DEFAULT_CORES, MAX_MEMORY, MAX_CORES];
+const ALLOW_HIGH_PRIORITY: &str = "aliquot.dev/allow-high-priority";
+const ANNOTATIONS: [&str; 5] = [DEFAULT_MEMORY, DEFAULT_CORES, MAX_MEMORY, MAX_CORES, ALLOW_HIGH_PRIORITY];
 /// This setting is a label, because a webhook's configuration can select namespaces only by their labels.
 const ENFORCE: &str = "aliquot.dev/enforce";
 
@@ -63,6 +66,7 @@ impl NamespaceSettings {
             return Err(Refusal::bad_value(format!("label {ENFORCE}"), value, "is not true or false", true));
         }
 
+        self.allows_high_priority()?;
         let default = self.with_defaults(Share::default())?;
         let maximum = self.maximum()?;
         let over_maximum = |key, default: String, maximum: String| {
@@ -79,7 +83,7 @@ impl NamespaceSettings {
             return Err(over_maximum(DEFAULT_MEMORY, default.to_string(), maximum.to_string()));
         }
 
-        if self.is_enforced() || self.annotations.is_empty() {
+        if self.is_enforced() || default == Share::default() {
             return Ok(Vec::new());
         }
         Ok(vec![format!(
@@ -102,6 +106,11 @@ impl NamespaceSettings {
     /// Returns the most memory and cores that a container may have on each card.
     pub fn maximum(&self) -> Result<Share, Refusal> {
         Ok(Share { memory: self.amount(MAX_MEMORY)?, cores: self.amount(MAX_CORES)?, ..Share::default() })
+    }
+
+    /// Returns whether pods may have high priority, or `None` if the namespace leaves that to the cluster's default.
+    pub fn allows_high_priority(&self) -> Result<Option<bool>, Refusal> {
+        Ok(self.amount(ALLOW_HIGH_PRIORITY)?.map(|Switch(is_on)| is_on))
     }
 
     fn amount<T: FromStr<Err = InvalidValue>>(&self, key: &str) -> Result<Option<T>, Refusal> {

@@ -8,9 +8,11 @@ use aliquot_cluster::names::{BOOKING, POD_CLAIM};
 use aliquot_cluster::objects::quantity;
 use k8s_openapi::api::core::v1::{Container, Pod, PodResourceClaim};
 
+use super::annotation::Annotation;
 use super::card_choice::CardChoice;
 use super::namespace::NamespaceSettings;
 use super::pod::{ContainerExt, PodExt};
+use super::priority::HighPriorityRequest;
 use super::rewrite::{PodRewriter, Rewrite};
 use super::{compat, injected, keys, shares};
 use crate::config::Config;
@@ -25,6 +27,8 @@ pub struct Request {
     /// Each container that gets a share is a tenant. There are none if the pod asks for no share.
     pub tenants: Vec<Tenant>,
     pub card_choice: CardChoice,
+    /// This is set if a tenant asks for high priority, whether or not the request could have an effect.
+    pub high_priority: Option<HighPriorityRequest>,
     /// This is true if the pod has the spec of an admitted pod but not its annotations, as a copy that
     /// `kubectl debug` makes does. Its resources then say only what the original was charged.
     pub is_copy_without_annotations: bool,
@@ -37,6 +41,7 @@ impl Request {
         refuse_borrowed_claims(&pod)?;
         let was_admitted = injected::has_claim(&pod) || pod.installer().is_some();
         let is_copy_without_annotations = was_admitted && pod.annotation(BOOKING).is_none();
+        let priority_as_written = Annotation::read(&pod, keys::PRIORITY)?;
 
         let undoing = undo_earlier_admission(&pod, &config.card_resource);
         let mut rewriter = PodRewriter::new(pod);
@@ -47,7 +52,8 @@ impl Request {
         warnings.extend(keys::check(&pod)?);
         let tenants = shares::read_tenants(&pod, config, namespace, &mut warnings)?;
         let card_choice = CardChoice::read(&pod, config.compat.is_enabled)?;
-        Ok(Self { pod, rewrites, tenants, card_choice, is_copy_without_annotations, warnings })
+        let high_priority = HighPriorityRequest::find(&pod, &priority_as_written, &tenants, config)?;
+        Ok(Self { pod, rewrites, tenants, card_choice, high_priority, is_copy_without_annotations, warnings })
     }
 }
 

@@ -23,10 +23,7 @@ pub fn read_tenants(
     namespace: &NamespaceSettings,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Tenant>, Refusal> {
-    let mut annotations = ShareAnnotations::read(pod)?;
-    if resource::mode_for(pod, config) == Mode::Attach {
-        annotations.drop_qos(pod, warnings);
-    }
+    let annotations = ShareAnnotations::read(pod)?;
     let mut tenants = Vec::new();
     for container in containers_with_a_share(pod, &annotations, config, namespace, warnings) {
         let cards = card_count(container, &config.card_resource)?;
@@ -62,23 +59,6 @@ impl ShareAnnotations {
             burst: self.burst.value_for(container) == Some(Switch(true)),
             priority: self.priority.value_for(container).unwrap_or_default(),
         }
-    }
-
-    /// Discards burst and priority, and warns if the pod asked for either. Both need the board on which a
-    /// card's tenants see each other, and attach mode has no board.
-    fn drop_qos(&mut self, pod: &Pod, warnings: &mut Vec<String>) {
-        let shares = || pod.user_container_names().map(|name| self.share_for(name));
-        let no_effect = |key, result| {
-            format!("{key} has no effect in attach mode, where tenants cannot see each other: {result}")
-        };
-        if shares().any(|share| share.burst) {
-            warnings.push(no_effect(keys::BURST, "the container never gets more than its cores"));
-        }
-        if shares().any(|share| share.priority != Priority::Normal) {
-            warnings.push(no_effect(keys::PRIORITY, "no tenant yields to another"));
-        }
-        self.burst = Annotation::absent();
-        self.priority = Annotation::absent();
     }
 }
 

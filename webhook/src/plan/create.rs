@@ -10,7 +10,7 @@ use super::attach::AttachPlan;
 use super::charges::Charges;
 use super::cluster_view::{ClusterView, EligibleCards};
 use super::dra::DraPlan;
-use super::{guards, warnings};
+use super::{board, guards, warnings};
 use crate::config::Config;
 use crate::parse::pod::{ContainerExt, DEFAULT_SCHEDULER, PodExt};
 use crate::parse::{CardChoice, Request, Rewrite, injected, keys, resource};
@@ -57,22 +57,35 @@ pub enum CardAccess {
 
 /// Decides whether a new pod is admitted, and how.
 pub fn create(request: Request, config: &Config, cluster: ClusterView) -> Result<PodPlan, Refusal> {
-    let Request { pod, rewrites, tenants, card_choice, is_copy_without_annotations, mut warnings } = request;
+    let Request {
+        pod,
+        rewrites,
+        mut tenants,
+        card_choice,
+        high_priority,
+        is_copy_without_annotations,
+        mut warnings,
+    } = request;
     if tenants.is_empty() {
         if let Some(field) = injected::describe_first(&pod) {
             return Err(Refusal::Forged(field));
         }
-        let unused = card_choice.keys.iter().filter(|key| key.starts_with(keys::DOMAIN));
-        warnings.extend(unused.map(|key| format!("{key} has no effect, since the pod asks for no share")));
+        let unused = keys::ANNOTATIONS.into_iter().filter(|key| pod.annotation(key).is_some());
+        warnings.extend(unused.map(warnings::no_share_warning));
         return Ok(PodPlan { rewrites, shares: None, warnings });
     }
 
+    if let Some(request) = high_priority {
+        guards::check_high_priority(request, cluster.namespace, config)?;
+    }
     if is_copy_without_annotations {
         warnings.push(warnings::COPY_WITHOUT_ANNOTATIONS.into());
     }
-    let is_exclusive = card_choice.is_exclusive && resource::mode_for(&pod, config) == Mode::Dra;
-    let booking = Booking::new(tenants, is_exclusive);
+    let mode = resource::mode_for(&pod, config);
+    warnings.extend(board::drop_unusable_qos(&pod, &mut tenants, mode, config));
+    let booking = Booking::new(tenants, card_choice.is_exclusive && mode == Mode::Dra);
     let shares = plan_shares(&pod, booking, &card_choice, config, cluster, &mut warnings)?;
+    warnings.extend(board::floor_warning(&pod, &shares.booking, mode, config));
     Ok(PodPlan { rewrites, shares: Some(shares), warnings })
 }
 

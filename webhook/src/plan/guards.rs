@@ -7,8 +7,9 @@ use aliquot_share::locations::{BOARD_DIR, LEDGER_DIR, LIBRARY_DIR, POLICY_DIR, P
 use k8s_openapi::api::core::v1::Pod;
 
 use super::cluster_view::MAX_CARDS;
+use crate::config::Config;
 use crate::parse::pod::PodExt;
-use crate::parse::{NamespaceSettings, exceeds, injected, keys};
+use crate::parse::{HighPriorityRequest, NamespaceSettings, exceeds, injected, keys};
 use crate::refusal::Refusal;
 
 /// A pod may have at most this many tenants in dra mode.
@@ -62,6 +63,18 @@ pub fn check_namespace_maximum(
             None => Ok(()),
         },
     }
+}
+
+/// Refuses a request for high priority if the namespace forbids it, or says nothing while the cluster forbids it.
+pub fn check_high_priority(
+    HighPriorityRequest { container, field }: HighPriorityRequest,
+    namespace: &NamespaceSettings,
+    config: &Config,
+) -> Result<(), Refusal> {
+    if namespace.allows_high_priority()?.unwrap_or(!config.forbid_high_priority) {
+        return Ok(());
+    }
+    Err(Refusal::HighPriority { container, field, namespace: namespace.name.clone() })
 }
 
 /// Refuses a tenant that has a mount of its own at or below one of aliquot's paths.

@@ -6,6 +6,7 @@
 //! `create` plans a new pod, and leaves the details of each mode to that mode's file: `attach` or `dra`.
 
 mod attach;
+mod board;
 mod charges;
 mod claims;
 mod cluster_view;
@@ -13,6 +14,7 @@ mod create;
 mod dra;
 mod ephemeral;
 mod guards;
+mod resize;
 mod update;
 mod warnings;
 mod workload;

@@ -1,35 +1,41 @@
 //! Plans a change to a pod that already exists.
 //!
-//! A user may change a pod's memory and cores annotations, up to the booking with which the pod was admitted.
-//! The webhook then rewrites the tenants' policies, which reach the running containers. Every other field of
-//! aliquot's is fixed.
+//! A user may change a pod's memory, cores and burst annotations, and `resize` plans that change. Every other field
+//! of aliquot's is fixed.
 
-use std::collections::BTreeMap;
-
-use aliquot_cluster::names::{BOOKING, TEMPLATE_LABEL};
-use aliquot_cluster::{Booking, Card, Mode, Stage, Tenant};
-use aliquot_share::{Cores, Memory, Share, policy};
+use aliquot_cluster::names::TEMPLATE_LABEL;
+use aliquot_cluster::{Booking, Mode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::cluster_view::ClusterView;
+use super::resize::{Resize, resize};
 use crate::config::Config;
 use crate::parse::pod::{ContainerExt, DEFAULT_SCHEDULER, INSTALLER, PodExt};
-use crate::parse::{Annotation, PodRewriter, Rewrite, compat, exceeds, injected, keys, resource};
+use crate::parse::{PodRewriter, Rewrite, compat, injected, keys, resource};
 use crate::refusal::Refusal;
 
 /// These are the only annotations of aliquot's that a user may change on a running pod.
-const RESIZABLE: [&str; 2] = [keys::MEMORY, keys::CORES];
+const RESIZABLE: [&str; 3] = [keys::MEMORY, keys::CORES, keys::BURST];
+
+/// Holds all that is decided about an update that is allowed.
+pub struct UpdatePlan {
+    /// These changes are made to the updated pod before it is stored.
+    pub rewrites: Vec<Rewrite>,
+    /// The API server shows these to whoever updated the pod.
+    pub warnings: Vec<String>,
+}
 
 /// Decides whether `old` may become `new`, and returns the changes to make to `new` first.
-pub fn update(old: &Pod, new: &Pod, config: &Config, cluster: ClusterView) -> Result<Vec<Rewrite>, Refusal> {
+pub fn update(old: &Pod, new: &Pod, config: &Config, cluster: ClusterView) -> Result<UpdatePlan, Refusal> {
     let mut rewrites = repeat_spec_changes(old, new, config, cluster)?;
     let all_keys = old.annotations().keys().chain(new.annotations().keys()).map(String::as_str);
     let changed: Vec<_> = all_keys.filter(|key| old.annotation(key) != new.annotation(key)).collect();
     check_fixed_fields(old, new, &changed)?;
 
     let is_resized = changed.iter().any(|key| RESIZABLE.contains(key));
-    let annotations = if is_resized { resize(old, new, cluster)? } else { BTreeMap::new() };
+    let Resize { annotations, warnings } =
+        if is_resized { resize(old, new, config, cluster)? } else { Resize::default() };
     // The API server may send the webhook's own result back, so a change that the resize makes is no forgery.
     let is_from_resize =
         |key: &str| annotations.get(key).is_some_and(|value| new.annotation(key) == Some(value));
@@ -37,7 +43,7 @@ pub fn update(old: &Pod, new: &Pod, config: &Config, cluster: ClusterView) -> Re
         return Err(Refusal::Forged(format!("the annotation {key}")));
     }
     rewrites.extend(annotations.into_iter().map(|(key, value)| Rewrite::SetAnnotation { key, value }));
-    Ok(rewrites)
+    Ok(UpdatePlan { rewrites, warnings })
 }
 
 /// Returns the changes that admission made to the spec and that this update would undo.
@@ -91,67 +97,4 @@ fn check_fixed_fields(old: &Pod, new: &Pod, changed_annotations: &[&str]) -> Res
         Some(key) => Err(Refusal::Immutable(format!("the annotation {key}"))),
         None => Ok(()),
     }
-}
-
-/// Returns the annotations that hold the booking and each tenant's new policy. An amount that the user's
-/// annotations leave out goes back to what the tenant was admitted with.
-fn resize(old: &Pod, new: &Pod, cluster: ClusterView) -> Result<BTreeMap<String, String>, Refusal> {
-    let memory = Annotation::<Memory>::read(new, keys::MEMORY)?;
-    let cores = Annotation::<Cores>::read(new, keys::CORES)?;
-    let booking = Booking::from_metadata(&old.metadata).unwrap_or_else(|| booking_from_policies(old));
-
-    let is_tenant = |name: &str| booking.tenants.iter().any(|tenant| tenant.container == name);
-    let is_new_tenant = |name: &&str| !is_tenant(name) && (memory.names(name) || cores.names(name));
-    if let Some(name) = new.user_container_names().find(is_new_tenant) {
-        return Err(Refusal::Immutable(format!("whether container {name:?} has a share")));
-    }
-    if booking.tenants.is_empty() {
-        if memory.is_for_all() || cores.is_for_all() {
-            return Err(Refusal::Immutable("whether a pod has a share".into()));
-        }
-        return Ok(BTreeMap::new());
-    }
-
-    let nodes = cluster.nodes.iter().filter(|node| node.is_selected_by(old));
-    let cards: Vec<_> = nodes.flat_map(|node| &node.cards).collect();
-    let record = old.annotation(BOOKING).map_or_else(|| injected::encode_booking(&booking), str::to_owned);
-    let mut annotations = BTreeMap::from([(BOOKING.to_owned(), record)]);
-    for tenant in &booking.tenants {
-        let share = Share {
-            memory: memory.value_for(&tenant.container).or(tenant.share.memory),
-            cores: cores.value_for(&tenant.container).or(tenant.share.cores),
-            ..tenant.share
-        };
-        check_within_booking(tenant, share, &cards)?;
-        annotations.insert(injected::policy_key(&tenant.container), policy::encode(share));
-    }
-    Ok(annotations)
-}
-
-/// Refuses a share that could be larger, on any of these cards, than the one that the tenant was admitted
-/// with.
-fn check_within_booking(tenant: &Tenant, share: Share, cards: &[&Card]) -> Result<(), Refusal> {
-    let over_booking =
-        |admitted, asked| Refusal::OverBooking { container: tenant.container.clone(), admitted, asked };
-    if let (Some(asked), Some(admitted)) = (share.cores, tenant.share.cores)
-        && asked > admitted
-    {
-        return Err(over_booking(format!("{admitted} of a card's time"), asked.to_string()));
-    }
-    if let (Some(asked), Some(admitted)) = (share.memory, tenant.share.memory)
-        && exceeds(asked, admitted, cards) != Some(false)
-    {
-        return Err(over_booking(format!("{admitted} of memory"), asked.to_string()));
-    }
-    Ok(())
-}
-
-/// Reconstructs the booking of a pod that an older webhook admitted without recording one. That webhook
-/// allowed no resize, so the pod's policies are still the ones that it was admitted with.
-fn booking_from_policies(pod: &Pod) -> Booking {
-    let tenant = |(container, text): (&str, &str)| {
-        let share = policy::decode(text.as_bytes()).ok()?;
-        Some(Tenant::new(container, Stage::Lasting, share, 1))
-    };
-    Booking::new(injected::policies(pod).filter_map(tenant).collect(), false)
 }

@@ -17,6 +17,11 @@ use crate::parse::pod::PodExt;
 pub const COPY_WITHOUT_ANNOTATIONS: &str = "this is a copy of a pod without its annotations, so its share may \
     differ; run kubectl debug with --keep-annotations";
 
+/// Returns the warning for one of aliquot's annotations on a pod that has no share.
+pub fn no_share_warning(key: &str) -> String {
+    format!("{key} has no effect, since the pod asks for no share")
+}
+
 /// Returns a warning if no known card could hold the pod, even when empty.
 pub fn unschedulable_warning(
     booking: &Booking,

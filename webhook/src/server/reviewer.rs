@@ -102,10 +102,10 @@ impl Reviewer {
 
     async fn update_pod(&self, old: Pod, new: DynamicObject, namespace: &str) -> Result<Allowed, Refusal> {
         let (new, mut document) = read_pod(new)?;
-        let rewrites =
+        let plan =
             self.with_cluster(namespace, |cluster| plan::update(&old, &new, &self.config, cluster)).await?;
-        apply::rewrite(&mut document, &rewrites);
-        Ok(Allowed::patched(&document))
+        apply::rewrite(&mut document, &plan.rewrites);
+        Ok(Allowed { patch: document.patch(), warnings: plan.warnings })
     }
 
     async fn check_workload(&self, workload: Workload, namespace: &str) -> Result<Allowed, Refusal> {

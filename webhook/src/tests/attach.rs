@@ -139,7 +139,7 @@ fn burst_and_priority_get_a_warning_and_stay_out_of_the_policy() {
         let admission = admit(asking(key, wanted));
         assert!(admission.warnings[0].contains(key) && admission.warnings[0].contains("attach mode"));
         assert_eq!(policy(&admission.pod), policy(&plain));
-        assert_eq!(admit(asking(key, default)).warnings, [""; 0]);
+        assert_eq!(admit(asking(key, default)).warnings, admission.warnings[1..]);
         assert_eq!(respond("", create_request("Pod", asking(key, "urgent")))["allowed"], false);
     }
 }

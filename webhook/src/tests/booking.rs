@@ -73,7 +73,8 @@ fn a_share_that_no_card_could_hold_gets_a_warning() {
     let together =
         annotated(json!({ "aliquot.dev/memory": "1Gi", "aliquot.dev/cores": "trainer=60,server=60" }));
     assert!(TestCluster::new(DRA).admit(together.clone()).unwrap().warnings[0].contains("120 cores"));
-    assert_eq!(TestCluster::new("--write-resources").admit(together).unwrap().warnings, [""; 0]);
+    let attached = TestCluster::new("--write-resources").admit(together).unwrap().warnings;
+    assert!(attached.len() == 1 && attached[0].contains("not a floor"), "{attached:?}");
 }
 
 #[test]

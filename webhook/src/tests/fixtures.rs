@@ -117,8 +117,8 @@ impl TestCluster {
     /// Returns the pod that is stored when `old` is updated to `new`, or the message of the refusal.
     pub fn update(&self, old: &Value, new: Value) -> Result<Value, String> {
         let (typed, mut document) = read(&new);
-        let rewrites = plan::update(&read(old).0, &typed, &self.config, self.view());
-        apply::rewrite(&mut document, &rewrites.map_err(|refusal| refusal.to_string())?);
+        let plan = plan::update(&read(old).0, &typed, &self.config, self.view());
+        apply::rewrite(&mut document, &plan.map_err(|refusal| refusal.to_string())?.rewrites);
         Ok(patched(new, &document))
     }
 }

@@ -2,9 +2,11 @@
 //! the pod that the API server would store. None needs a cluster; `cluster-tests` has those that do.
 
 mod attach;
+mod board;
 mod booking;
 mod claim;
 mod compat;
 mod fixtures;
+mod priority;
 mod review;
 mod update;

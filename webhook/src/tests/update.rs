@@ -46,7 +46,7 @@ fn aliquots_other_fields_cannot_change() {
         ("policy.aliquot.dev/trainer", Value::Null, "only aliquot writes"),
         (BOOKING, Value::Null, "only aliquot writes"),
         (keys::MEMORY, json!("trainer=1Gi,server=1Gi"), "\"server\" has a share is fixed"),
-        (keys::BURST, json!("true"), "is fixed"),
+        (keys::PRIORITY, json!("high"), "is fixed"),
         ("aliquot.dev/memroy", json!("1Gi"), "\"aliquot.dev/memory\""),
     ] {
         assert!(annotate(&pod, key, value).unwrap_err().contains(part), "{key}");

@@ -30,6 +30,10 @@ pub struct Checkpoint {
     #[serde(rename = "library")]
     pub library_version: String,
     pub booking: Booking,
+    /// These tenants booked no cores, and have a ceiling file. The list is empty if the claim was prepared with a
+    /// shim from before floors, which reads only the main policy and makes no floor of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ceilings: Vec<String>,
     /// The index in this list is the slot in the booking.
     pub cards: Vec<AssignedCard>,
     /// The kubelet gets these devices as the answer each time that it asks to prepare the claim.
@@ -80,8 +84,10 @@ impl Checkpoint {
                 "the claim contains an invalid container name or UID, {name:.70?}"
             );
         }
+        let unbooked = booking.tenants.iter().filter(|tenant| tenant.share.cores.is_none());
         Ok(Self {
             version: VERSION,
+            ceilings: unbooked.map(|tenant| tenant.container.clone()).collect(),
             cards: assigned_cards(&booking, &allocation, inventory)?,
             devices: results
                 .iter()

@@ -5,9 +5,10 @@
 //! attributes from [`ranks`] and [`holds`] that steer the scheduler's choice.
 //!
 //! The second half prepares the claims that the scheduler has allocated. [`service`] answers the kubelet, and
-//! calls [`claims`]. That turns each claim into a [`checkpoint`], from which the [`store`]
-//! writes all its files.
+//! calls [`claims`]. That turns each claim into a [`checkpoint`], from which the [`store`] writes all its files.
+//! [`board_events`] warns the pods if the board that they should share cannot be used.
 
+mod board_events;
 mod checkpoint;
 mod claims;
 mod holds;
@@ -35,6 +36,7 @@ use crate::readiness::Check;
 /// Keeps the node's cards published, and serves the kubelet.
 pub async fn run(agent: Arc<Agent>) -> Result<()> {
     tokio::spawn(publish(agent.clone()));
+    tokio::spawn(board_events::run(agent.clone()));
     let service = DraService(Claims::start(agent.clone()).await?);
     let kubelet_dir = agent.options.kubelet_dir.clone();
     let on_registration = move |outcome| agent.readiness.record_and_log(Check::Kubelet, outcome);

@@ -3,6 +3,7 @@
 //! ```text
 //! STATE_DIR/claims/UID/checkpoint.json
 //! STATE_DIR/claims/UID/CONTAINER/policy.json
+//! STATE_DIR/claims/UID/CONTAINER/ceiling.json    (only if the container booked no cores)
 //! RUN_DIR/ledgers/UID/CONTAINER/
 //! CDI_DIR/aliquot.dev-UID.json
 //! ```
@@ -12,19 +13,18 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use aliquot_cluster::Tenant;
 use aliquot_share::Share;
-use aliquot_share::locations::POLICY_FILE;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::checkpoint::{Checkpoint, PreparedDevice, is_safe_file_name};
 use crate::files::{self, PRIVATE, READABLE_BY_ALL, WRITABLE_BY_ALL};
 use crate::inject::cdi::{self, TenantDirs};
-use crate::inject::library;
-use crate::inject::tenant::{ledger_dir, ledgers_root, policy};
+use crate::inject::tenant::{ledger_dir, ledgers_root, policies};
 use crate::inject::toolkit::ToolkitSpec;
+use crate::inject::{board, library};
 use crate::options::Options;
 
 const CHECKPOINT_FILE: &str = "checkpoint.json";
@@ -59,7 +59,7 @@ impl Store {
             state_dir: options.state_dir.clone(),
             run_dir: options.run_dir.clone(),
             cdi_dir: options.cdi_dir.clone(),
-            board_dir: (!options.no_board).then(|| options.run_dir.join("board")),
+            board_dir: board::dir(options),
             toolkit: Err("the NVIDIA container toolkit's spec has not been read yet".into()),
             claims: BTreeMap::new(),
             has_unreadable_checkpoint: false,
@@ -67,9 +67,6 @@ impl Store {
         // Private parents keep the host's users out. Each container reaches its own folders through mounts.
         files::make_dir(&store.claims_root(), PRIVATE)?;
         files::make_dir(&ledgers_root(&store.run_dir), PRIVATE)?;
-        if let Some(board_dir) = &store.board_dir {
-            files::make_dir(board_dir, WRITABLE_BY_ALL)?;
-        }
         for uid in files::names_in(&store.claims_root()).into_iter().filter(|uid| is_safe_file_name(uid)) {
             store.load(uid)?;
         }
@@ -142,7 +139,7 @@ impl Store {
         };
         for tenant in &checkpoint.booking.tenants {
             let share = shares.get(&tenant.container).copied().unwrap_or(tenant.share);
-            self.write_policy(checkpoint, tenant, share)?;
+            self.write_policies(checkpoint, tenant, share, |_| true)?;
         }
         self.claims
             .entry(checkpoint.uid.clone())
@@ -190,12 +187,17 @@ impl Store {
     /// that the runtime never finds a spec whose folders are missing.
     fn write_derived_files(&self, checkpoint: &Checkpoint) -> Result<()> {
         let toolkit = self.toolkit()?;
+        // A mount of a missing folder would keep the container from starting. `board_events` reports the failure.
+        let board = self.board_dir.clone().filter(|dir| board::provide(dir).is_ok());
         let mut devices = Vec::new();
         for tenant in &checkpoint.booking.tenants {
-            let dirs = self.tenant_dirs(checkpoint, tenant);
-            if !dirs.policy.join(POLICY_FILE).exists() {
-                self.write_policy(checkpoint, tenant, tenant.share)?;
-            }
+            let dirs = TenantDirs {
+                library: library::dir(&self.state_dir, &checkpoint.library_version),
+                policy: self.policy_dir(checkpoint, tenant),
+                ledger: ledger_dir(&self.run_dir, &checkpoint.uid, &tenant.container),
+                board: board.clone(),
+            };
+            self.write_policies(checkpoint, tenant, tenant.share, |path| !path.exists())?;
             // Until the spec exists, a kill may have left the folder without its mode.
             if !dirs.ledger.exists() || !self.has_spec(checkpoint) {
                 files::make_dir(&dirs.ledger, WRITABLE_BY_ALL)?;
@@ -209,11 +211,25 @@ impl Store {
         files::write_atomically(&cdi::spec_path(&self.cdi_dir, &checkpoint.uid), spec.as_bytes())
     }
 
-    fn write_policy(&self, checkpoint: &Checkpoint, tenant: &Tenant, share: Share) -> Result<()> {
-        let dir = self.tenant_dirs(checkpoint, tenant).policy;
+    /// Writes those of a tenant's policy files that `is_wanted` selects.
+    fn write_policies(
+        &self,
+        checkpoint: &Checkpoint,
+        tenant: &Tenant,
+        share: Share,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Result<()> {
+        let dir = self.policy_dir(checkpoint, tenant);
         let cards = checkpoint.cards_of(tenant).map(|card| (card.uuid, card.usable_mib));
-        files::make_dir(&dir, READABLE_BY_ALL)?;
-        files::write_atomically(&dir.join(POLICY_FILE), policy(tenant, share, cards).encode().as_bytes())
+        for (name, policy) in policies(tenant, share, cards, checkpoint.ceilings.contains(&tenant.container))
+        {
+            let path = dir.join(name);
+            if is_wanted(&path) {
+                files::make_dir(&dir, READABLE_BY_ALL)?;
+                files::write_atomically(&path, policy.encode().as_bytes())?;
+            }
+        }
+        Ok(())
     }
 
     fn toolkit(&self) -> Result<&ToolkitSpec> {
@@ -224,13 +240,8 @@ impl Store {
         cdi::spec_path(&self.cdi_dir, &checkpoint.uid).exists()
     }
 
-    fn tenant_dirs(&self, checkpoint: &Checkpoint, tenant: &Tenant) -> TenantDirs {
-        TenantDirs {
-            library: library::dir(&self.state_dir, &checkpoint.library_version),
-            policy: self.claim_dir(&checkpoint.uid).join(&tenant.container),
-            ledger: ledger_dir(&self.run_dir, &checkpoint.uid, &tenant.container),
-            board: self.board_dir.clone(),
-        }
+    fn policy_dir(&self, checkpoint: &Checkpoint, tenant: &Tenant) -> PathBuf {
+        self.claim_dir(&checkpoint.uid).join(&tenant.container)
     }
 
     fn claims_root(&self) -> PathBuf {

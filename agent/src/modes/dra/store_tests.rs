@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use aliquot_share::effective::{ProcessEnv, Qos, Sources};
 use aliquot_share::policy::Policy;
-use aliquot_share::{Bytes, Share, Uuid};
+use aliquot_share::{Bytes, Priority, Share, Uuid};
 use anyhow::Result;
 use clap::Parser;
 use serde_json::{Value, json};
@@ -38,6 +39,15 @@ fn claim() -> Value {
             "allocation": { "devices": { "config": [{ "opaque": config }], "results": [result] } },
         },
     })
+}
+
+/// Returns the checkpoint of a claim that books this share, on a card whose cores are all booked for it.
+fn checkpoint_with(share: Value) -> Checkpoint {
+    let mut claim = claim();
+    let devices = &mut claim["status"]["allocation"]["devices"];
+    devices["config"][0]["opaque"]["parameters"]["tenants"][0]["share"] = share;
+    devices["results"][0]["consumedCapacity"]["cores"] = "100".into();
+    checkpoint_of(claim).unwrap()
 }
 
 fn checkpoint_of(claim: Value) -> Result<Checkpoint> {
@@ -110,6 +120,26 @@ containerEdits:
 
     fn policy(&self) -> Policy {
         Policy::read(&self.path(&format!("state/claims/{UID}/trainer/policy.json"))).unwrap()
+    }
+
+    /// Returns what a shim in the container would make of the files that its spec mounts.
+    fn sources(&self) -> Sources {
+        let spec = fs::read(self.path(&format!("cdi/aliquot.dev-{UID}.json"))).unwrap();
+        let spec: Value = serde_json::from_slice(&spec).unwrap();
+        let process = tempfile::tempdir().unwrap();
+        for mount in spec["devices"][0]["containerEdits"]["mounts"].as_array().unwrap() {
+            let link = process.path().join(format!("root{}", mount["containerPath"].as_str().unwrap()));
+            fs::create_dir_all(link.parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(mount["hostPath"].as_str().unwrap(), link).unwrap();
+        }
+        ProcessEnv::new(Vec::new(), Some(process.path().to_owned())).sources().unwrap()
+    }
+
+    /// Has a new agent prepare this checkpoint for a pod whose policy annotation holds the `current` share.
+    fn prepare_with(&self, checkpoint: Checkpoint, current: Value) {
+        self.install_driver(DRIVER_VERSION);
+        let shares = [("trainer".into(), serde_json::from_value(current).unwrap())].into();
+        self.start_agent(DRIVER_VERSION).unwrap().prepare(checkpoint, Some(&shares)).unwrap();
     }
 
     /// Returns every path in the three folders that hold claims' files, with each file's contents.
@@ -223,6 +253,67 @@ fn after_a_reboot_and_a_driver_upgrade_specs_are_restored_and_a_resize_is_kept()
     assert_eq!(format!("{:?}", host.contents()), format!("{before:?}").replace("so.1.2", "so.3.4"));
     assert_eq!(host.policy().share.cores, "30".parse().ok());
     assert_eq!(host.policy().cards.unwrap()[&Uuid(1)].mib(), 1024);
+}
+
+#[test]
+fn every_tenant_has_the_board_and_only_booked_cores_are_a_floor() {
+    // Each row has the booked cores, the cores after a resize, and then the floor and the ceiling.
+    for (booked, resized, floor, ceiling) in [
+        ("30", "30", "30", "30"),
+        ("100", "100", "100", "100"),
+        ("30", "10", "10", "10"),
+        ("30", "", "30", "30"),
+        ("", "", "", ""),
+        ("", "20", "", "20"),
+        ("", "100", "", "100"),
+    ] {
+        let share = |cores: &str| json!({ "memory": "1Gi", "cores": (!cores.is_empty()).then_some(cores) });
+        let host = Host::new();
+        host.prepare_with(checkpoint_with(share(booked)), share(resized));
+        let sources = host.sources();
+        assert_eq!(
+            (sources.has_shared_board, sources.booked_cores(None), sources.tightest_cores(None)),
+            (true, floor.parse().ok(), ceiling.parse().ok()),
+            "booked {booked:?} and resized to {resized:?}"
+        );
+    }
+}
+
+#[test]
+fn the_burst_follows_the_pod_and_the_priority_stays_as_booked() {
+    for booked in [json!({ "memory": "1Gi", "cores": "30", "burst": true }), json!({ "memory": "1Gi" })] {
+        let host = Host::new();
+        for burst in [false, true, false] {
+            let current = json!({ "cores": "30", "burst": burst, "priority": "high" });
+            host.prepare_with(checkpoint_with(booked.clone()), current);
+            assert_eq!(host.sources().qos(), Qos { burst, priority: Priority::Normal }, "{booked}");
+        }
+    }
+}
+
+#[test]
+fn a_claim_of_an_earlier_agent_has_the_board_and_keeps_its_cores_where_its_shim_reads_them() {
+    let mut earlier: Value = serde_json::from_str(include_str!("checkpoint-v1.json")).unwrap();
+    earlier["booking"]["tenants"][0]["share"] = json!({ "memory": "25%" });
+    let host = Host::new();
+    host.prepare_with(Checkpoint::decode(earlier.to_string().as_bytes()).unwrap(), json!({ "cores": "20" }));
+    assert!(host.sources().has_shared_board);
+    assert_eq!(host.policy().share.cores, "20".parse().ok());
+}
+
+#[test]
+fn a_claim_is_prepared_without_a_board_that_cannot_be_made_and_with_one_that_was_deleted() {
+    let host = Host::new();
+    host.install_driver(DRIVER_VERSION);
+    fs::create_dir(host.path("run")).unwrap();
+    fs::write(host.path("run/board"), "").unwrap();
+    let mut store = host.start_agent(DRIVER_VERSION).unwrap();
+    for has_board in [false, true, true] {
+        store.prepare(checkpoint_of(claim()).unwrap(), None).unwrap();
+        let spec = fs::read_to_string(host.path(&format!("cdi/aliquot.dev-{UID}.json"))).unwrap();
+        assert_eq!([spec.contains("aliquot-board"), host.sources().has_shared_board], [has_board; 2]);
+        files::remove(&host.path("run/board")).unwrap();
+    }
 }
 
 #[test]

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::limits::Sources;
 use crate::model::locations::{
-    BOARD_DIR, BOARD_VARIABLE, LEDGER_DIR, LEDGER_FILE, LEDGER_VARIABLE, POLICY_DIR, POLICY_FILE,
-    POLICY_VARIABLE,
+    BOARD_DIR, BOARD_VARIABLE, CEILING_FILE, LEDGER_DIR, LEDGER_FILE, LEDGER_VARIABLE, POLICY_DIR,
+    POLICY_FILE, POLICY_VARIABLE,
 };
 use crate::model::policy::{self, Policy};
 use crate::model::variables::{self, Variables};
@@ -78,7 +78,13 @@ impl ProcessEnv {
     pub fn policy_paths(&self) -> Vec<PathBuf> {
         let listed = std::env::split_paths(self.variable(POLICY_VARIABLE).unwrap_or_default());
         let container = self.is_container.then(container_policy);
-        container.into_iter().chain(listed.filter(|path| !path.as_os_str().is_empty())).collect()
+        let ceiling = Some(Path::new(POLICY_DIR).join(CEILING_FILE))
+            .filter(|path| self.is_container && self.resolve(path).exists());
+        container
+            .into_iter()
+            .chain(ceiling)
+            .chain(listed.filter(|path| !path.as_os_str().is_empty()))
+            .collect()
     }
 
     /// Reads one of the process's policy files.

@@ -91,6 +91,24 @@ fn only_the_outermost_source_books_cores() {
 }
 
 #[test]
+fn a_container_that_booked_no_cores_gets_no_floor_or_priority_from_its_ceiling_or_its_variables() {
+    let ceiling = ("root/etc/aliquot/ceiling.json", r#","cores":"40""#);
+    let own_policy = ("root/mine", r#","cores":"90","burst":true,"priority":"high""#);
+    let variables = [
+        WITH_BOARD,
+        ("ALIQUOT_POLICY", "/mine"),
+        ("ALIQUOT_CORES", "90"),
+        ("CUDA_DEVICE_SM_LIMIT", "90"),
+        ("CUDA_TASK_PRIORITY", "0"),
+        ("GPU_CORE_UTILIZATION_POLICY", "default"),
+    ];
+    let (_dir, env) = process(&[(CONTAINER_POLICY, ""), ceiling, own_policy], &variables);
+    let limits = env.sources().unwrap().on_card(CARD);
+    assert_eq!((limits.is_booked, limits.qos), (false, Qos::default()));
+    assert_eq!(limits.cores.first(), Some(&cores("40")));
+}
+
+#[test]
 fn an_inner_source_can_lower_the_priority_but_not_raise_it() {
     let (high, low) = (r#","priority":"high""#, r#","priority":"low""#);
     for (policies, hami_priority, expected) in [

@@ -2,7 +2,6 @@
 //!
 //! HAMi's lists of models and UUIDs are not translated. `parse::card_choice` reads those as they are.
 
-use aliquot_cluster::Mode;
 use aliquot_share::{Memory, Percent, Priority};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use kube::ResourceExt;
@@ -23,7 +22,7 @@ pub fn share(
     container: &Container,
     names: &HamiConfig,
     count_alone_is_a_request: bool,
-    mode: Mode,
+    has_board: bool,
 ) -> Result<Option<CompatShare>, Refusal> {
     let amounts = [&names.memory, &names.memory_percentage, &names.cores, &names.priority];
     let has_amount = amounts.iter().any(|key| container.resource(key).is_some());
@@ -41,8 +40,8 @@ pub fn share(
     let priority = match whole_number(container, &names.priority)? {
         Some(0) => Some(Priority::High),
         Some(_) => Some(Priority::Low),
-        // HAMi's default is low. It is set only where priority has an effect: on a shared card in dra mode.
-        None => (mode == Mode::Dra && !is_exclusive).then_some(Priority::Low),
+        // HAMi's default is low. It is set only where priority has an effect: on a shared card with a board.
+        None => (has_board && !is_exclusive).then_some(Priority::Low),
     };
     Ok(Some(CompatShare {
         container: container.name.clone(),

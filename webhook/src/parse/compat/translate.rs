@@ -64,11 +64,11 @@ fn read_shares(
     // If the pod has a share from aliquot or KAI, a count of cards only says how many cards that share is of.
     let count_alone_is_a_request = !has_aliquot_share && shares.is_empty();
     let reads_hami = !namespace.ignores_hami && !keys::opts_out_of_hami(&pod.metadata);
-    let mode = resource::mode_for(pod, config);
+    let has_board = config.why_no_board(resource::mode_for(pod, config)).is_none();
     for container in pod.user_containers() {
         shares.extend(volcano::share(container, config.compat.volcano_memory_factor)?);
         if reads_hami {
-            shares.extend(hami::share(container, &config.compat.hami, count_alone_is_a_request, mode)?);
+            shares.extend(hami::share(container, &config.compat.hami, count_alone_is_a_request, has_board)?);
         }
     }
     Ok(shares)
