@@ -59,7 +59,7 @@ fn no_crate_has_an_import_circle() {
 
 #[test]
 fn share_is_the_model_then_the_limiter_then_the_ledger() {
-    assert_layers("share", &[&["model"], &["limiter"], &["ledger"], &["compat"]]);
+    assert_layers("share", &[&["model"], &["limiter"], &["ledger"], &["attribution", "compat"]]);
 }
 
 #[test]

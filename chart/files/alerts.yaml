@@ -22,6 +22,22 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} is throttled for more than half of the time."
           description: This is normal for a batch job. For a service, raise aliquot.dev/cores or add replicas.
+      - alert: AliquotShortOfBooking
+        expr: rate(aliquot_container_missed_seconds_total[5m]) > 0.03
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          # The takers are looked up for the text. As labels, they would restart the alert whenever they changed.
+          summary: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} misses {{ $value | humanizePercentage }} of its card's time
+            {{- $series := printf "aliquot_card_taker_ratio{node=%q, card=%q}" $labels.node $labels.card }}
+            {{- range $index, $taker := printf "sort_desc(topk(3, sum_over_time(%s[5m])))" $series | query }}
+            {{- if $index }}, {{ else }}, because of {{ end }}{{ $taker.Labels.taker }}
+            {{- if eq $taker.Labels.kind "unmanaged" }} (outside aliquot){{ end }}
+            {{- end }}.
+          description: >-
+            The container has work, but gets less than the cores that it booked.
+            `aliquot top` in the node's agent shows who takes the time now, with PIDs.
       - alert: AliquotCardNearlyFull
         expr: >-
           aliquot_card_memory_used_bytes > 0.95 * aliquot_card_memory_usable_bytes

@@ -3,10 +3,10 @@
 
 use std::time::{Duration, Instant};
 
+use aliquot_share::attribution::BusyTime;
 use aliquot_share::{Bytes, Uuid};
 
 use super::location::Location;
-use super::samples::BusyTime;
 
 /// If a poll takes longer than this, NVML is assumed to have hung.
 pub const POLL_TIMEOUT: Duration = Duration::from_secs(30);

@@ -12,7 +12,6 @@ mod nvml;
 mod pod_info;
 mod pods;
 mod poller;
-mod samples;
 
 pub use allocation::{Allocation, request_name};
 pub use cards::{CardInfo, CardProcess, Condition, Driver, Inventory};
@@ -20,5 +19,3 @@ pub use node::{NodeInfo, NodeWatcher, TOTAL_RESOURCES};
 pub use pod_info::PodInfo;
 pub use pods::Pods;
 pub use poller::CardPoller;
-#[cfg(test)]
-pub use samples::BusyTime;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use aliquot_share::attribution::{Sample, SampleReader};
 use aliquot_share::{Bytes, Uuid};
 use anyhow::{Context, Result};
 use nvml_wrapper::bitmasks::event::EventTypes;
@@ -15,7 +16,6 @@ use nvml_wrapper::{Device, EventSet, Nvml};
 
 use super::cards::{CardInfo, CardProcess, Condition, Driver, Inventory, Load};
 use super::location::Location;
-use super::samples::{Sample, SampleReader};
 
 const LIBRARY_NAME: &str = "libnvidia-ml.so.1";
 /// Linux distributions, NVIDIA's driver container, WSL and GKE put NVML in these folders. The most common

@@ -1,8 +1,10 @@
-//! Formats the reports in Prometheus' text format, for `http`. The agent keeps no counters of
-//! its own, so it needs no metrics library. `docs/metrics.md` explains each metric, and the
-//! chart's dashboard and alerts query them.
+//! Formats the reports in Prometheus' text format, for `http`. Every figure is already in a report, so the agent
+//! needs no metrics library. `docs/metrics.md` explains each metric, and the chart's dashboard and alerts query them.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
+
+use aliquot_share::attribution::{Taker, TakerKind};
 
 use super::observations::Violation;
 use super::report::{CardReport, ContainerReport};
@@ -27,7 +29,7 @@ struct Metric<R> {
     value: fn(&R) -> Option<f64>,
 }
 
-const CONTAINER_METRICS: [Metric<ContainerReport>; 9] = [
+const CONTAINER_METRICS: [Metric<ContainerReport>; 10] = [
     Metric {
         name: "container_memory_limit_bytes",
         help: "The memory share.",
@@ -61,7 +63,12 @@ const CONTAINER_METRICS: [Metric<ContainerReport>; 9] = [
     Metric {
         name: "container_busy_seconds_total",
         help: "Time for which the card ran its kernels.",
-        value: ContainerReport::busy_seconds,
+        value: |report| report.busy_seconds,
+    },
+    Metric {
+        name: "container_missed_seconds_total",
+        help: "Booked card time that it wanted and did not get.",
+        value: ContainerReport::missed_seconds,
     },
     Metric {
         name: "container_throttled_seconds_total",
@@ -76,7 +83,7 @@ const CONTAINER_METRICS: [Metric<ContainerReport>; 9] = [
 ];
 
 // This is a function because a constant cannot be generic over the reports' lifetime.
-fn card_metrics<'a>() -> [Metric<CardReport<'a>>; 10] {
+fn card_metrics<'a>() -> [Metric<CardReport<'a>>; 11] {
     [
         Metric {
             name: "card_healthy",
@@ -119,6 +126,11 @@ fn card_metrics<'a>() -> [Metric<CardReport<'a>>; 10] {
             value: |report| report.card.load.utilisation.map(|percent| f64::from(percent) / 100.0),
         },
         Metric {
+            name: "card_unmanaged_busy_seconds_total",
+            help: "Time for which it ran the kernels of processes outside aliquot.",
+            value: |report| report.unmanaged_seconds,
+        },
+        Metric {
             name: "card_temperature_celsius",
             help: "The temperature of its chip.",
             value: |report| report.card.load.celsius.map(f64::from),
@@ -153,6 +165,12 @@ pub fn render(scrape: &Scrape) -> String {
 
     let cards: Vec<_> = cards.iter().map(|report| (card_labels(node, report), report)).collect();
     write_metrics(&mut text, &card_metrics(), &cards);
+    let takers = cards.iter().flat_map(|(card, report)| {
+        taker_series(&report.time.takers)
+            .into_iter()
+            .map(move |(taker, ratio)| (format!("{card},{taker}"), ratio))
+    });
+    write_family(&mut text, "card_taker_ratio", "Who takes its time, while a container is short.", takers);
 
     let driver = driver_version.map(|version| (labels(&[("node", node), ("version", version)]), 1.0));
     write_family(&mut text, "driver_info", "The version of NVIDIA's driver.", driver);
@@ -174,6 +192,24 @@ fn container_labels(node: &str, report: &ContainerReport) -> String {
 
 fn card_labels(node: &str, report: &CardReport) -> String {
     labels(&[("node", node), ("card", &report.card.uuid.to_string()), ("model", &report.card.model)])
+}
+
+/// Returns the formatted labels of each taker, with its part of the card's time. Processes that have the same command
+/// name are added up, because a label with a PID would make a new series for every process.
+fn taker_series(takers: &[Taker]) -> BTreeMap<String, f64> {
+    let mut series = BTreeMap::new();
+    for Taker { kind, tenant, command, percent, .. } in takers {
+        let command = command.as_deref().unwrap_or("a process");
+        let (kind, name) = match (kind, tenant) {
+            (TakerKind::Tenant, _) => ("tenant", tenant.clone().unwrap_or_default()),
+            (TakerKind::Unmanaged, Some(container)) => ("unmanaged", format!("{command} in {container}")),
+            (TakerKind::Unmanaged, None) => ("unmanaged", command.into()),
+            (TakerKind::Overbooking, _) => ("overbooking", "overbooking".into()),
+            (TakerKind::Unknown, _) => ("unknown", "context switches or hidden processes".into()),
+        };
+        *series.entry(labels(&[("kind", kind), ("taker", &name)])).or_default() += percent / 100.0;
+    }
+    series
 }
 
 /// Formats labels as `a="1",b="2"`. Values are escaped, because a pod's owner chooses some of them.
@@ -210,6 +246,19 @@ fn write_family(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn processes_with_one_command_name_are_one_series() {
+        let process = |pid, percent| Taker {
+            kind: TakerKind::Unmanaged,
+            tenant: None,
+            pid: Some(pid),
+            command: Some("py\"thon".into()),
+            percent,
+        };
+        let series = Vec::from_iter(taker_series(&[process(1, 25.0), process(2, 50.0)]));
+        assert_eq!(series, [(r#"kind="unmanaged",taker="py\"thon""#.into(), 0.75)]);
+    }
 
     #[test]
     fn a_labels_value_cannot_end_the_label_or_the_line() {

@@ -2,12 +2,14 @@
 //!
 //! There are two sources. The shim's ledger is detailed, but the tenant could forge it. The driver's figures
 //! cannot be forged: [`processes`] maps them to containers, and [`observations`] accumulates them.
-//! The [`observer`] joins both sources into one [`report`] for each container on each card.
+//! The [`observer`] joins both sources into one [`report`] for each container on each card, and [`meters`] adds who
+//! had the card's time and who fell short.
 //!
 //! The reports are used in three ways. The [`watchdog`] checks them against the rules in [`violations`],
 //! [`status`] writes them to a file for `aliquot top`, and [`http`] serves them as [`metrics`].
 
 mod http;
+mod meters;
 mod metrics;
 mod observations;
 mod observer;

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use aliquot_share::{Bytes, Uuid};
 
@@ -49,8 +48,6 @@ pub struct Observation {
     /// The container's processes held this much at the last poll.
     pub memory: Bytes,
     pub peak_memory: Bytes,
-    /// This is the total busy time so far. It is `None` until the driver has provided per-process samples.
-    pub busy_seconds: Option<f64>,
     /// The container used this fraction of the card's time between the last two polls.
     pub busy_fraction: f64,
     /// The fraction may include the time of this many processes, which need not all be the container's.
@@ -88,14 +85,13 @@ impl Observation {
         self.processes.clear();
     }
 
-    fn add(&mut self, process: &ContainerProcess, elapsed: Duration) {
+    fn add(&mut self, process: &ContainerProcess) {
         self.memory.0 = self.memory.0.saturating_add(process.usage.memory.0);
         self.peak_memory = self.peak_memory.max(self.memory);
         self.processes.push(process.pids.clone());
         if let Some(busy) = process.usage.busy {
             self.busy_fraction += busy.fraction;
             self.busy_contributors = self.busy_contributors.max(busy.contributors);
-            *self.busy_seconds.get_or_insert(0.0) += busy.fraction * elapsed.as_secs_f64();
         }
     }
 }
@@ -121,16 +117,15 @@ impl Observations {
         self.0.get(pod_uid).into_iter().flat_map(|containers| containers.keys().map(String::as_str))
     }
 
-    /// Adds the processes of a poll that came `elapsed` after the previous one, and forgets
-    /// pods that are gone.
-    pub fn add_poll(&mut self, processes: &[ContainerProcess], pods: &[Arc<PodInfo>], elapsed: Duration) {
+    /// Adds the processes of a poll, and forgets pods that are gone.
+    pub fn add_poll(&mut self, processes: &[ContainerProcess], pods: &[Arc<PodInfo>]) {
         self.0.retain(|uid, _| pods.iter().any(|pod| pod.uid == *uid));
         let all = self.0.values_mut().flat_map(BTreeMap::values_mut).flat_map(BTreeMap::values_mut);
         all.for_each(Observation::start_poll);
         for process in processes {
             let containers = self.0.entry(process.pod_uid.clone()).or_default();
             let cards = containers.entry(process.container.clone()).or_default();
-            cards.entry(process.card).or_default().add(process, elapsed);
+            cards.entry(process.card).or_default().add(process);
         }
     }
 }

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use aliquot_cluster::names;
+use aliquot_share::attribution::TenantTime;
 use aliquot_share::locations::LEDGER_FILE;
-use aliquot_share::usage::{self, CardUsage};
+use aliquot_share::usage::{self, CardUsage, Timing};
 use aliquot_share::{Bytes, Share};
 use parking_lot::Mutex;
 
+use super::meters::Meters;
 use super::observations::Observations;
 use super::report::{CardReport, ContainerReport};
 use crate::agent::Agent;
@@ -26,17 +28,24 @@ const MIN_PODS_FOR_TWO_THREADS: usize = 100;
 /// Holds the state that the watchdog and the HTTP server share.
 pub struct Observer {
     pub agent: Arc<Agent>,
-    /// Only the watchdog changes the observations.
+    /// Only the watchdog changes the observations and the meters.
     pub observations: Mutex<Observations>,
+    pub meters: Mutex<Meters>,
 }
 
 impl Observer {
     pub fn new(agent: Arc<Agent>) -> Self {
-        Self { agent, observations: Mutex::default() }
+        Self { agent, observations: Mutex::default(), meters: Mutex::default() }
     }
 
     /// Reads the tenants' ledgers, and returns a report for each container on each card that it has or uses.
     pub fn container_reports(&self, inventory: &Inventory) -> Vec<ContainerReport> {
+        let mut reports = self.read_reports(inventory);
+        self.meters.lock().fill_in(&mut reports);
+        reports
+    }
+
+    fn read_reports(&self, inventory: &Inventory) -> Vec<ContainerReport> {
         let pods = self.agent.pods.all();
         // The copies keep both locks free while the files are read.
         let allocations = self.agent.pods.allocations();
@@ -60,8 +69,10 @@ impl Observer {
         inventory: &'a Inventory,
         containers: &[ContainerReport],
     ) -> Vec<CardReport<'a>> {
-        let report =
-            |card: &'a CardInfo| CardReport::new(card, self.agent.pods.booked_on(card.uuid), containers);
+        let report = |card: &'a CardInfo| {
+            let booked = self.agent.pods.booked_on(card.uuid);
+            CardReport::new(card, booked, containers, self.meters.lock().of(card.uuid))
+        };
         inventory.cards.iter().map(report).collect()
     }
 }
@@ -104,9 +115,10 @@ impl ReportBuilder<'_> {
             let is_assigned =
                 allocation.zip(tenant).is_some_and(|(cards, tenant)| cards.assigns(card.uuid, tenant));
             let observed = self.observations.get(&pod.uid, container, card.uuid);
-            let ledger = ledger_cards.extract_if(.., |usage| usage.uuid == card.uuid).next();
-            // In attach mode the agent is not told which card the device plugin chose, so the share applies
-            // to any card that the container uses.
+            let (ledger, timing) =
+                ledger_cards.extract_if(.., |(usage, _)| usage.uuid == card.uuid).next().unzip();
+            // In attach mode the agent is not told which card the device plugin chose, so the share applies to
+            // any card that the container uses.
             let share_applies = is_assigned || !pod.has_claim;
             if !(is_assigned || observed.is_some() || (ledger.is_some() && share_applies)) {
                 continue;
@@ -121,16 +133,18 @@ impl ReportBuilder<'_> {
                 memory_limit: share.map(|share| memory_limit(pod, container, share, card)),
                 admitted_memory_limit: admitted_share.map(|share| memory_limit(pod, container, share, card)),
                 ledger,
+                timing: timing.unwrap_or_default(),
                 observed: observed.cloned().unwrap_or_default(),
+                busy_seconds: None,
+                time: TenantTime::default(),
             });
         }
     }
 
-    /// Returns what a container's ledger says about each card. The list is empty if there is no
-    /// readable ledger.
-    fn read_ledger(&self, pod: &PodInfo, container: &str) -> Vec<CardUsage> {
-        let usage = self.ledger_dir(pod, container).and_then(|dir| usage::read(&dir.join(LEDGER_FILE)).ok());
-        usage.map_or(Vec::new(), |usage| usage.cards)
+    /// Returns what a container's ledger says about each card. The list is empty if there is no readable ledger.
+    fn read_ledger(&self, pod: &PodInfo, container: &str) -> Vec<(CardUsage, Timing)> {
+        let ledger = self.ledger_dir(pod, container).map(|dir| dir.join(LEDGER_FILE));
+        ledger.and_then(|ledger| usage::read_with_timing(&ledger).ok()).unwrap_or_default()
     }
 
     /// Returns the host's path of a container's ledger folder, or `None` if the container has no share.

@@ -37,8 +37,13 @@ pub fn in_containers(inventory: &Inventory, pods: &[Arc<PodInfo>]) -> Vec<Contai
     cards.flat_map(|card| card.load.processes.iter().filter_map(|usage| locate(card.uuid, *usage))).collect()
 }
 
-/// Returns a file's text, or `None` if the process has exited. A process chooses its own name, so the text
-/// need not be valid UTF-8.
+/// Returns a process's command name. The process chooses it, so control characters are replaced.
+pub fn command(pid: u32) -> Option<String> {
+    Some(read_proc_file(pid, "comm")?.trim_end().replace(char::is_control, "?"))
+}
+
+/// Returns a file's text, or `None` if the process has exited. A process chooses its own name, so the text need
+/// not be valid UTF-8.
 fn read_proc_file(pid: u32, name: &str) -> Option<String> {
     let bytes = fs::read(format!("/proc/{pid}/{name}")).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())

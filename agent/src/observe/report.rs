@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use aliquot_cluster::Room;
-use aliquot_share::usage::CardUsage;
-use aliquot_share::{Bytes, Priority, Share, Uuid};
+use aliquot_share::attribution::{CardMeter, CardTime, TenantTime};
+use aliquot_share::usage::{CardUsage, Timing};
+use aliquot_share::{Bytes, Share, Uuid};
 
 use super::observations::{Observation, Violation};
 use crate::inventory::{CardInfo, PodInfo};
@@ -23,13 +24,28 @@ pub struct ContainerReport {
     pub admitted_memory_limit: Option<Bytes>,
     /// These figures come from the tenant's own ledger, which the tenant could forge.
     pub ledger: Option<CardUsage>,
+    /// This also comes from the tenant's own files.
+    pub timing: Timing,
     /// These figures come from the driver.
     pub observed: Observation,
+    /// The card has run the container's kernels for this long, as counted by the shim or else estimated.
+    pub busy_seconds: Option<f64>,
+    /// These figures are for the time between the last two polls.
+    pub time: TenantTime,
 }
 
 impl ContainerReport {
-    /// Returns the memory that the container holds. A forged ledger cannot lower it below the
-    /// driver's figure.
+    /// Returns the container's name in the status, which is `namespace/pod/container`.
+    pub fn name(&self) -> String {
+        format!("{}/{}/{}", self.pod.namespace, self.pod.name, self.container)
+    }
+
+    /// Returns whether the ledger lists a process, given the process's PID in each namespace that it is in.
+    pub fn ledger_lists(&self, pids: &[u32]) -> bool {
+        self.ledger.iter().flat_map(|ledger| &ledger.holders).any(|holder| pids.contains(&holder.pid))
+    }
+
+    /// Returns the memory that the container holds. A forged ledger cannot lower it below the driver's figure.
     pub fn memory_used(&self) -> Bytes {
         self.ledger.as_ref().map_or(Bytes(0), |ledger| ledger.held).max(self.observed.memory)
     }
@@ -45,24 +61,14 @@ impl ContainerReport {
         self.ledger.as_ref().map_or(0, |ledger| ledger.refused)
     }
 
-    /// Returns how long the card has run the container's kernels.
-    ///
-    /// The shim times launches only for a tenant with a cores limit or a priority. For such a tenant its
-    /// figure is more accurate than the driver's samples.
-    pub fn busy_seconds(&self) -> Option<f64> {
-        let from_shim = self.ledger.as_ref().and_then(|ledger| ledger.busy).map(|busy| busy.as_secs_f64());
-        if self.cores_limit().is_some_and(|limit| limit < 1.0) {
-            from_shim.or(Some(0.0))
-        } else if self.share.is_some_and(|share| share.priority != Priority::Normal) {
-            from_shim.or(self.observed.busy_seconds)
-        } else {
-            self.observed.busy_seconds.or(from_shim)
-        }
-    }
-
     /// Returns how long the container's launches have waited for its share of time.
     pub fn throttled_seconds(&self) -> f64 {
         self.ledger.as_ref().map_or(0.0, |ledger| ledger.throttled.as_secs_f64())
+    }
+
+    /// Returns the booked time that the container has wanted and not received, if its shim reports that.
+    pub fn missed_seconds(&self) -> Option<f64> {
+        self.cores_limit().and(self.timing.missed).map(|missed| missed.as_secs_f64())
     }
 
     /// Returns the container's share of the card's time, as a fraction between 0 and 1.
@@ -76,18 +82,27 @@ impl ContainerReport {
     }
 }
 
-/// Describes one card, and how much of it is promised to tenants.
+/// Describes one card: how much of it is promised to tenants, and where its time goes.
 pub struct CardReport<'a> {
     pub card: &'a CardInfo,
     pub allotted_memory: Bytes,
     /// This is a fraction of the card's time. It exceeds 1 on an oversubscribed card.
     pub allotted_cores: f64,
+    /// Unmanaged processes have had this much of the card's time since the agent started.
+    pub unmanaged_seconds: Option<f64>,
+    /// These figures are for the time between the last two polls.
+    pub time: CardTime,
 }
 
 impl<'a> CardReport<'a> {
-    /// Adds up the shares of a card. Pods with a claim count through the room that they have `booked`. Pods
-    /// in attach mode book no particular card, so they count once they have been seen on this one.
-    pub fn new(card: &'a CardInfo, booked: Room, containers: &[ContainerReport]) -> Self {
+    /// Adds up the shares of a card. Pods with a claim count through the room that they have `booked`. Pods in
+    /// attach mode book no particular card, so they count once they have been seen on this one.
+    pub fn new(
+        card: &'a CardInfo,
+        booked: Room,
+        containers: &[ContainerReport],
+        meter: Option<&CardMeter>,
+    ) -> Self {
         let attached = containers.iter().filter(|report| report.card == card.uuid && !report.pod.has_claim);
         let attached_bytes: u64 = attached.clone().filter_map(|report| Some(report.memory_limit?.0)).sum();
         let attached_cores: f64 = attached.filter_map(ContainerReport::cores_limit).sum();
@@ -95,6 +110,8 @@ impl<'a> CardReport<'a> {
             card,
             allotted_memory: Bytes(Bytes::from_mib(booked.memory_mib).0 + attached_bytes),
             allotted_cores: booked.cores as f64 / 100.0 + attached_cores,
+            unmanaged_seconds: meter.and_then(CardMeter::unmanaged_seconds),
+            time: meter.map(CardMeter::card_time).cloned().unwrap_or_default(),
         }
     }
 }
@@ -120,29 +137,10 @@ impl ContainerReport {
             memory_limit: Some(Bytes::from_mib(1024)),
             admitted_memory_limit: Some(Bytes::from_mib(2048)),
             ledger: Some(ledger),
+            timing: Timing::default(),
             observed: Observation::default(),
+            busy_seconds: None,
+            time: TenantTime::default(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn busy_time_comes_from_the_shim_if_it_times_launches_and_otherwise_from_the_driver() {
-        let busy_seconds = |cores: Option<&str>, priority| {
-            let mut report = ContainerReport::example();
-            report.share =
-                Some(Share { cores: cores.map(|text| text.parse().unwrap()), priority, ..Share::default() });
-            report.ledger.as_mut().unwrap().busy = Some(Duration::from_secs(2));
-            report.observed.busy_seconds = Some(7.0);
-            report.busy_seconds()
-        };
-        assert_eq!(busy_seconds(Some("30"), Priority::Normal), Some(2.0));
-        assert_eq!(busy_seconds(None, Priority::High), Some(2.0));
-        assert_eq!(busy_seconds(Some("100"), Priority::Normal), Some(7.0));
     }
 }

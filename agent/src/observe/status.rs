@@ -1,12 +1,13 @@
-//! Writes the reports to the node's status file, which `aliquot top` reads. The `watchdog` does this after
-//! each poll of the cards. The format is defined in `aliquot_share::status`.
+//! Writes the reports to the node's status file, which `aliquot top` reads. The `watchdog` does this after each
+//! poll of the cards. The format is defined in `aliquot_share::status` and `aliquot_share::attribution`.
 
 use std::fs;
 use std::path::Path;
 
 use aliquot_cluster::service::unix_time;
+use aliquot_share::attribution::{CardEntry, FullStatus, TenantEntry};
 use aliquot_share::locations::NODE_STATUS;
-use aliquot_share::status::{self, CardStatus, Status, TenantStatus};
+use aliquot_share::status::{self, CardStatus, TenantStatus};
 use anyhow::{Context, Result};
 use serde_json::json;
 
@@ -15,11 +16,13 @@ use crate::files;
 
 /// Replaces the status file in `run_dir`.
 pub fn write(run_dir: &Path, cards: &[CardReport], containers: &[ContainerReport]) -> Result<()> {
-    let status = Status {
+    let card = |report: &CardReport| CardEntry { status: card_status(report), time: report.time.clone() };
+    let tenant = |report: &ContainerReport| TenantEntry { status: tenant_status(report), time: report.time };
+    let status = FullStatus {
         version: status::VERSION,
         unix_ms: unix_time().as_millis() as u64,
-        cards: cards.iter().map(card_status).collect(),
-        tenants: containers.iter().map(tenant_status).collect(),
+        cards: cards.iter().map(card).collect(),
+        tenants: containers.iter().map(tenant).collect(),
     };
     let file_name = Path::new(NODE_STATUS).file_name().unwrap_or_default();
     fs::create_dir_all(run_dir).with_context(|| format!("cannot create {}", run_dir.display()))?;
@@ -44,14 +47,14 @@ fn card_status(report: &CardReport) -> CardStatus {
 
 fn tenant_status(report: &ContainerReport) -> TenantStatus {
     TenantStatus {
-        name: format!("{}/{}/{}", report.pod.namespace, report.pod.name, report.container),
+        name: report.name(),
         card: report.card,
         memory_limit: report.memory_limit,
         memory_used: report.memory_used(),
         memory_peak: report.memory_peak(),
         cores_limit: report.cores_limit().map(|fraction| fraction * 100.0),
         refused: report.refused_allocations(),
-        busy_seconds: report.busy_seconds(),
+        busy_seconds: report.busy_seconds,
         throttled_seconds: report.throttled_seconds(),
         is_enforced: report.is_enforced(),
     }

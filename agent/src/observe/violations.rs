@@ -90,6 +90,5 @@ fn unshimmed_process(report: &ContainerReport, is_card_shared: bool) -> Option<S
 
 /// Returns whether each process that the driver shows has joined the ledger, which the shim does for it.
 fn ledger_lists_every_process(report: &ContainerReport) -> bool {
-    let holders = report.ledger.as_ref().map_or(&[][..], |ledger| &ledger.holders);
-    report.observed.processes.iter().all(|pids| holders.iter().any(|holder| pids.contains(&holder.pid)))
+    report.observed.processes.iter().all(|pids| report.ledger_lists(pids))
 }

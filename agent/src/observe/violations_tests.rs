@@ -1,16 +1,15 @@
 //! Tests the watchdog's rules, by feeding the same processes through `observations` and `violations` for ten
 //! polls. The container is [`ContainerReport::example`]: 30 cores, and 1 GiB after a resize from 2 GiB.
 
-use std::time::Duration;
-
 use aliquot_cluster::Mode;
+use aliquot_share::attribution::BusyTime;
 use aliquot_share::{Bytes, Uuid};
 
 use super::observations::Observations;
 use super::processes::ContainerProcess;
 use super::report::ContainerReport;
 use super::violations;
-use crate::inventory::{BusyTime, CardProcess};
+use crate::inventory::CardProcess;
 
 /// The example's ledger lists this PID.
 const PID_IN_LEDGER: u32 = 7;
@@ -33,7 +32,7 @@ fn findings(report: ContainerReport, mode: Mode, processes: &[ContainerProcess])
     let mut reports = [report, ContainerReport { container: "forger".into(), ..ContainerReport::example() }];
     let mut observations = Observations::default();
     let poll = |number| {
-        observations.add_poll(processes, &[reports[0].pod.clone()], Duration::from_secs(1));
+        observations.add_poll(processes, &[reports[0].pod.clone()]);
         reports[0].observed = observations.get("", "main", Uuid(1)).unwrap().clone();
         let findings = violations::check(&mut observations, &mut reports, mode);
         findings.into_iter().map(move |finding| (number, finding.description))

@@ -1,9 +1,9 @@
-//! The loop that runs after each poll of the cards. It updates the observations, has `violations` check them,
-//! and writes the status file. It records an Event for each new violation, and with `--evict` evicts the pod.
+//! The loop that runs after each poll of the cards. It updates the observations and the meters, has `violations` check
+//! the observations, and writes the status file. It records an Event for each new violation, and with `--evict` evicts
+//! the pod.
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use aliquot_cluster::api;
 use aliquot_cluster::service::FailureLog;
@@ -25,11 +25,8 @@ pub async fn run(observer: Arc<Observer>) {
         status_failures: FailureLog::default(),
         eviction_failures: FailureLog::default(),
     };
-    let mut previous_poll = Instant::now();
     while inventories.changed().await.is_ok() {
-        let now = Instant::now();
-        watchdog.check(now - previous_poll).await;
-        previous_poll = now;
+        watchdog.check().await;
     }
 }
 
@@ -42,16 +39,18 @@ struct Watchdog {
 }
 
 impl Watchdog {
-    /// Handles the latest poll, which came `elapsed` after the previous one.
-    async fn check(&mut self, elapsed: Duration) {
+    /// Handles the latest poll.
+    async fn check(&mut self) {
         let observer = &self.observer;
         let agent = &observer.agent;
         let inventory = agent.cards.latest();
         let pods = agent.pods.all();
 
         let processes = processes::in_containers(&inventory, &pods);
-        observer.observations.lock().add_poll(&processes, &pods, elapsed);
+        observer.observations.lock().add_poll(&processes, &pods);
         let mut reports = observer.container_reports(&inventory);
+        observer.meters.lock().add_poll(&inventory, &processes, &reports);
+        observer.meters.lock().fill_in(&mut reports);
         let findings = violations::check(&mut observer.observations.lock(), &mut reports, agent.options.mode);
 
         let cards = observer.card_reports(&inventory, &reports);

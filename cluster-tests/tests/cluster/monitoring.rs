@@ -1,5 +1,5 @@
-//! The agent's metrics reach a real Prometheus, a running pod can be resized, and the watchdog evicts a pod that
-//! exceeds its share.
+//! The agent's metrics reach a real Prometheus, a running pod can be resized, a pod that falls short is shown with
+//! whoever took its time, and the watchdog evicts a pod that exceeds its share.
 
 use std::fs;
 use std::process::Command;
@@ -108,6 +108,8 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
     );
     prometheus.query("ALERTS{alertname='AliquotShareNotEnforced', pod='cheat', kind='memory'}");
 
+    let _server = a_short_tenant_is_reported_with_its_taker(&cluster, &prometheus, &mut unshimmed);
+
     let mut check = Command::new(tool("prometheus/usr/bin/promtool"));
     let scraped = cluster.plane.dir().join("metrics");
     fs::write(&scraped, cluster.agents[0].fetch("/metrics")).unwrap();
@@ -125,6 +127,40 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
     wait_for_text("Evicted", || cluster.events("cheat"));
     assert!(cluster.pod("cheat")["metadata"]["deletionTimestamp"].is_string());
     assert!(!cluster.events("greedy").contains("Evicted"));
+}
+
+/// Starts a pod that books 70 cores, and lets a process of the pod "cheat" that has no shim take some of them.
+fn a_short_tenant_is_reported_with_its_taker(
+    cluster: &Cluster,
+    prometheus: &Prometheus,
+    unshimmed: &mut Probe,
+) -> (RunningPod, Probe) {
+    cluster.apply(pod("server", json!({ "memory": "1Gi", "cores": "70" })));
+    let server = cluster.run_pod("server");
+    let mut probe = Probe::start(&mut server.main().exec("", "probe")).with_context();
+    for probe in [&mut probe, unshimmed] {
+        probe.ok("spin-kernel 2000 0");
+    }
+    for query in [
+        "ALERTS{alertname='AliquotShortOfBooking', pod='server'}",
+        "aliquot_card_taker_ratio{kind='unmanaged', taker='unshimmed-probe in team/cheat/main'} > 0.2",
+        "aliquot_card_unmanaged_busy_seconds_total > 0.2",
+        "aliquot_container_busy_seconds_total{pod='cheat'} > 0.2",
+    ] {
+        prometheus.query(query);
+    }
+    assert_eq!(metric(cluster, "container_missed_seconds_total", "pod=\"cheat\""), None);
+    let mut top = cluster.agents[0].running.main().exec("", "aliquot top --once --status");
+    top.arg(cluster.nodes[0].root.join("run/status.json"));
+    wait_until("top to name the process", true, || stdout_of(&mut top).contains(") in team/cheat/main took"));
+    (server, probe)
+}
+
+#[test]
+#[ignore = "needs Prometheus from scripts/install-test-tools"]
+fn the_alert_for_a_short_tenant_names_whoever_took_the_time() {
+    let cases = repository().join("cluster-tests/tests/cluster/alerts.yaml");
+    stdout_of(Command::new(tool("prometheus/usr/bin/promtool")).args(["test", "rules"]).arg(cases));
 }
 
 fn every_query_of_the_chart_finds_its_series(cluster: &Cluster, prometheus: &Prometheus) {

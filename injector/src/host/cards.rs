@@ -5,11 +5,13 @@
 use std::path::Path;
 
 use aliquot_share::Bytes;
+use aliquot_share::attribution::Sample;
 use aliquot_share::status::CardStatus;
 use anyhow::{Result, anyhow};
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::ProcessUtilizationSample;
 use nvml_wrapper::{Device, Nvml};
 
 use super::home::Home;
@@ -28,6 +30,8 @@ pub struct Card {
     pub free: Bytes,
     /// The processes on the card, and the memory that each holds.
     pub processes: Vec<(Process, Bytes)>,
+    /// The processes that only draw, such as a desktop. They take the card's time too.
+    pub graphics_processes: Vec<Process>,
 }
 
 impl Cards {
@@ -44,6 +48,21 @@ impl Cards {
     pub fn read(&self) -> Result<Vec<Card>> {
         let card = |index| read_card(&self.0.device_by_index(index).ok()?, index);
         Ok((0..self.0.device_count()?).filter_map(card).collect())
+    }
+
+    /// Returns a card's per-process samples after the timestamp `since`, or `None` if the driver has no such samples.
+    pub fn samples(&self, index: u32, since: u64) -> Option<Vec<Sample>> {
+        let convert = |it: ProcessUtilizationSample| Sample {
+            pid: it.pid,
+            timestamp: it.timestamp,
+            percent: it.sm_util,
+        };
+        match self.0.device_by_index(index).ok()?.process_utilization_stats(since) {
+            Ok(samples) => Some(samples.into_iter().map(convert).collect()),
+            // NVML returns this error if no kernel has run since then.
+            Err(NvmlError::NotFound) => Some(Vec::new()),
+            Err(_) => None,
+        }
     }
 }
 
@@ -87,5 +106,10 @@ fn read_card(device: &Device, index: u32) -> Option<Card> {
         temperature: device.temperature(TemperatureSensor::Gpu).ok(),
         power_watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
     };
-    Some(Card { status, free: Bytes(memory.free), processes: processes_on(device) })
+    let processes = processes_on(device);
+    let drawing =
+        device.running_graphics_processes().unwrap_or_default().into_iter().map(|it| Process(it.pid));
+    let graphics_processes =
+        drawing.filter(|it| processes.iter().all(|(process, _)| process != it)).collect();
+    Some(Card { status, free: Bytes(memory.free), processes, graphics_processes })
 }

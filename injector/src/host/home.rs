@@ -138,8 +138,8 @@ impl Home {
     pub fn new_ledger_path(&self, live: &[&Path]) -> Result<PathBuf> {
         let dir = self.ledgers_dir()?;
         for entry in fs::read_dir(&dir)?.flatten() {
-            // A file whose name starts with a dot is still being created. A ledger's counters have the ledger's
-            // name with an extension.
+            // A file whose name starts with a dot is still being created. A ledger's counters and missed time
+            // have the ledger's name with an extension.
             let is_temporary = entry.file_name().as_bytes().starts_with(b".");
             if !is_temporary && !live.contains(&entry.path().with_extension("").as_path()) {
                 let _ = Ledger::remove_if_unused(&entry.path());

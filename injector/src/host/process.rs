@@ -40,6 +40,12 @@ impl Process {
         Some(format!("{}/{}", boot.trim(), self.stat(STAT_START_TIME)?))
     }
 
+    /// Returns the process's command name. The process chooses it, so it may be any text.
+    pub fn command(self) -> Option<String> {
+        let name = fs::read(self.proc_dir().join("comm")).ok()?;
+        Some(String::from_utf8_lossy(&name).trim_end().to_owned())
+    }
+
     /// Returns whether this process is `ancestor`, or one of its descendants.
     pub fn descends_from(self, ancestor: Self) -> bool {
         let parent = |child: &Self| child.stat(STAT_PARENT)?.parse().ok().map(Self);

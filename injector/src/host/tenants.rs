@@ -4,10 +4,11 @@
 
 use std::path::Path;
 
+use aliquot_share::attribution::TenantReading;
 use aliquot_share::effective::{CardFacts, EffectiveLimits, Sources};
 use aliquot_share::policy::Policy;
 use aliquot_share::status::CardStatus;
-use aliquot_share::usage::{self, CardUsage};
+use aliquot_share::usage::{self, CardUsage, Timing};
 use aliquot_share::{Bytes, Cores, Uuid};
 
 use super::preload;
@@ -18,6 +19,7 @@ pub struct Tenant {
     pub run: Run,
     /// The cards on which the tenant has held memory, or has been refused some.
     pub used_cards: Vec<CardUsage>,
+    timings: Vec<(Uuid, Timing)>,
     /// This holds only the policies. Variables tighten the limits of single processes, not the run's booking.
     sources: Sources,
 }
@@ -32,14 +34,23 @@ impl Tenant {
 
     fn read(run: Run) -> Self {
         let policies = run.policies.iter().filter_map(|path| Policy::read(path).ok()).collect();
-        let mut used_cards = usage::read(&run.ledger).unwrap_or_default().cards;
+        let cards = usage::read_with_timing(&run.ledger).unwrap_or_default();
+        let timings = cards.iter().map(|(usage, timing)| (usage.uuid, *timing)).collect();
+        let mut used_cards: Vec<_> = cards.into_iter().map(|(usage, _)| usage).collect();
         used_cards.retain(|card| card.peak > Bytes(0) || card.refused > 0);
-        Self { run, used_cards, sources: Sources { policies, ..Sources::default() } }
+        Self { run, used_cards, timings, sources: Sources { policies, ..Sources::default() } }
     }
 
     /// Returns the tenant's usage of a card, if it has used that card.
     pub fn usage_on(&self, card: Uuid) -> Option<&CardUsage> {
         self.used_cards.iter().find(|usage| usage.uuid == card)
+    }
+
+    /// Returns what the tenant's booking and files say of its time on a card.
+    pub fn reading_on(&self, card: Uuid) -> TenantReading {
+        let timing = self.timings.iter().find(|(uuid, _)| *uuid == card).map(|&(_, timing)| timing);
+        let booked = self.sources.booked_cores(None);
+        TenantReading::new(self.run.name.clone(), booked, self.usage_on(card), timing.unwrap_or_default())
     }
 
     /// Returns the tenant's memory cap on a card, if it has one.

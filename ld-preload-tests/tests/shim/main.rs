@@ -27,6 +27,7 @@ mod policies;
 mod processes;
 mod random_operations;
 mod resize;
+mod shortfalls;
 mod simulated_machine;
 mod simulated_timing;
 mod simulator;

@@ -21,9 +21,9 @@ pub(super) const SIZE: usize = size_of::<Layout>();
 
 /// The file's format, version 1. An empty file is the format word followed by zeroes.
 #[repr(C)]
-pub(super) struct Layout {
+struct Layout {
     format: AtomicU64,
-    pub cards: [CardCounters; MAX_CARDS],
+    cards: [CardCounters; MAX_CARDS],
 }
 
 /// The totals of one tenant on one card.

@@ -1,4 +1,4 @@
-//! Creates and opens the ledger and counters files safely, while other processes may be creating or deleting them.
+//! Creates and opens a ledger and the files beside it safely, while other processes may be creating or deleting them.
 //!
 //! A caller that loses such a race gets `ErrorKind::ResourceBusy`, and [`retry_while_busy`] tries again.
 

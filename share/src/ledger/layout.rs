@@ -57,7 +57,7 @@ pub(super) struct Debt {
 pub(super) struct Slot {
     pub pid: AtomicU32,
     pub driver_pid: AtomicU32,
-    /// Set from the process's first throttled launch until it exits normally. See `Member::set_may_owe_time`.
+    /// Set from the process's first timed launch until it exits normally. See `Member::set_may_owe_time`.
     pub may_owe_time: AtomicU64,
     /// The bytes that the process holds on each card.
     pub held: [AtomicU64; MAX_CARDS],

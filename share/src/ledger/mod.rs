@@ -3,6 +3,7 @@
 //! - The [`Ledger`] is one file for each tenant. Its processes record there what memory they hold, and it also
 //!   holds their token buckets. Each process joins as a [`Member`].
 //! - The [`counters`] are a tenant's running totals, in a file beside the ledger.
+//! - `missed` is one more total in a file of its own: the booked time that the tenant did not receive.
 //! - The [`board`] is a folder in which the processes of all tenants publish their activity.
 //! - [`usage`] reads a ledger and its counters from outside the tenant.
 //!
@@ -17,6 +18,8 @@ mod handle;
 mod layout;
 mod locking;
 mod member;
+#[doc(hidden)]
+pub mod missed;
 mod reap;
 pub mod usage;
 

@@ -62,7 +62,7 @@ pub struct TenantStatus {
     pub cores_limit: Option<f64>,
     /// How many of its allocations the cap has refused.
     pub refused: u64,
-    /// Its time on the card, if its launches pass through the limiter.
+    /// Its time on the card. `aliquot top` knows this only if the tenant's launches pass through the limiter.
     pub busy_seconds: Option<f64>,
     /// The wall time in which it was throttled.
     pub throttled_seconds: f64,

@@ -10,7 +10,7 @@
 //! | `Tenant` | `member`, `counters` |
 //! | `Limits` | `sources`, and each policy file's `last_read` |
 //! | `Context` | `seen_uses`, `queued_frees` |
-//! | `CardLimiter` | `qos`, `reader`, and the list in `neighbours` |
+//! | `CardLimiter` | `qos`, `reader`, `missed`, and the list in `neighbours` |
 //! | `Handles` | `pools`, and in `graphs` the two tables and each graph's `last_stream` |
 //! | `BusyRates` | One for each card |
 //! | Statics | Each `Once`, the trace's path, the program's SIGBUS handler, and NVML's private table |

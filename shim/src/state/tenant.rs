@@ -110,8 +110,10 @@ impl Tenant {
 
     /// Returns the addresses of the shared files that are mapped. It takes no lock, so a signal handler can call it.
     pub fn mappings(&self) -> impl Iterator<Item = Range<usize>> {
-        let records = self.cards.in_use().filter_map(|card| card.limiter.get()?.neighbours.own_record);
+        let limiters = || self.cards.in_use().filter_map(|card| card.limiter.get());
+        let records = limiters().filter_map(|limiter| Some(limiter.neighbours.own_record?.addresses()));
+        let missed = limiters().filter_map(|limiter| Some(limiter.missed_time()?.addresses()));
         let counters = self.counters.get().and_then(Option::as_ref).map(Counters::addresses);
-        records.map(|record| record.addresses()).chain(counters).chain([self.ledger.addresses()])
+        records.chain(missed).chain(counters).chain([self.ledger.addresses()])
     }
 }

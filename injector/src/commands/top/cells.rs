@@ -25,10 +25,11 @@ pub fn memory_gauge(tenant: &TenantStatus, card: &CardStatus, bar_width: usize) 
 }
 
 /// Returns a gauge of the tenant's card time against its share. It is never red, because a tenant may rightly be
-/// over its share for a second, or during a burst.
+/// over its share for a second, or during a burst. A tilde marks an estimate.
 pub fn cores_gauge(tenant: &TenantStatus, rates: Rates, bar_width: usize) -> Gauge {
     let limit = tenant.cores_limit.map_or("all".into(), |limit| format!("{limit}%"));
-    let text = format!(" {} / {limit}", percent(rates.busy));
+    let tilde = if rates.is_busy_estimated { "~" } else { "" };
+    let text = format!(" {tilde}{} / {limit}", percent(rates.busy));
     let fraction = rates.busy.unwrap_or(0.0) / tenant.cores_limit.unwrap_or(100.0);
     gauge(fraction, colour_of(fraction), bar_width, format!("{text:CORES_TEXT_WIDTH$}"))
 }

@@ -1,9 +1,12 @@
 //! `aliquot top` shows the cards and their tenants, and refreshes the display each second.
 //!
-//! `source` reads a [`Status`](aliquot_share::status::Status), which `status` builds if no agent has written one.
+//! `source` reads a [`Status`](aliquot_share::status::Status), which `status` and `meters` build if no agent has
+//! written one.
 //! `watch` keeps the latest two, `table` lays them out as lines, and `screen` shows those lines in a terminal.
 
 mod cells;
+mod meters;
+mod notes;
 mod rates;
 mod screen;
 mod source;
@@ -48,10 +51,14 @@ pub fn run(options: Options) -> Result<()> {
         (_, Some(dir)) => Source::simulated(dir)?,
         _ => Source::detect()?,
     };
-    if options.json {
-        return output::print_json(&source.read()?);
-    }
     let mut watch = Watch::start(source)?;
+    if options.json {
+        if watch.needs_second_reading() {
+            std::thread::sleep(INTERVAL);
+            watch.try_update()?;
+        }
+        return output::print_json(watch.latest());
+    }
     if options.once || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
         return print_once(watch);
     }

@@ -6,11 +6,13 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use aliquot_share::attribution::FullStatus;
 use aliquot_share::effective::ProcessEnv;
 use aliquot_share::locations::NODE_STATUS;
-use aliquot_share::status::{Status, VERSION};
+use aliquot_share::status::VERSION;
 use anyhow::{Context, Result, bail, ensure};
 
+use super::meters::Meters;
 use super::status;
 use crate::host::cards::Cards;
 use crate::host::home::Home;
@@ -84,19 +86,23 @@ impl Source {
         }
     }
 
-    /// Returns the source's latest figures.
-    pub fn read(&self) -> Result<Status> {
+    /// Returns the source's latest figures. `meters` remembers the previous call, which the percentages need.
+    pub fn read(&self, meters: &mut Meters) -> Result<FullStatus> {
         match self {
             Self::File(path) => read_file(path),
             Self::Runs { cards, register, simulated_machine } => {
-                Ok(status::of_runs(cards.read()?, &Tenant::read_all(register, simulated_machine.as_deref())))
+                let snapshot =
+                    status::of_runs(cards.read()?, &Tenant::read_all(register, simulated_machine.as_deref()));
+                Ok(meters.measure(snapshot, cards))
             }
-            Self::OwnTenant { cards, env } => status::of_own_tenant(cards.read()?, env),
+            Self::OwnTenant { cards, env } => {
+                Ok(meters.measure(status::of_own_tenant(cards.read()?, env)?, cards))
+            }
         }
     }
 }
 
-fn read_file(path: &Path) -> Result<Status> {
+fn read_file(path: &Path) -> Result<FullStatus> {
     let read = || {
         let mut text = Vec::new();
         // Without O_NONBLOCK, a named pipe in the file's place would hang the display.

@@ -1,8 +1,9 @@
 //! Builds a [`Status`] from NVML, policies and ledgers. It has the same form as the status that a node's agent
-//! writes, so the rest of `top` need not know where its figures came from.
+//! writes, so the rest of `top` need not know where its figures came from. The readings beside it are for `meters`.
 
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
+use aliquot_share::attribution::{ProcessReading, Reading, TenantReading};
 use aliquot_share::effective::ProcessEnv;
 use aliquot_share::locations::LIBRARY_FILE;
 use aliquot_share::status::{CardStatus, Status, TenantStatus, VERSION};
@@ -10,8 +11,10 @@ use aliquot_share::usage::{self, CardUsage};
 use aliquot_share::{Bytes, Cores, Uuid};
 use anyhow::Result;
 
+use super::meters::Snapshot;
 use crate::host::cards::Card;
 use crate::host::preload;
+use crate::host::process::Process;
 use crate::host::tenants::{self, Tenant};
 
 /// Returns the present time, in the unit of [`Status::unix_ms`].
@@ -20,8 +23,9 @@ pub fn unix_ms() -> u64 {
 }
 
 /// Returns the status of the user's runs, as seen from outside them.
-pub fn of_runs(cards: Vec<Card>, tenants: &[Tenant]) -> Status {
+pub fn of_runs(cards: Vec<Card>, tenants: &[Tenant]) -> Snapshot {
     let is_only_card = cards.len() == 1;
+    let readings = cards.iter().map(|card| reading(card, tenants)).collect();
     let mut status = empty_status();
     for Card { status: card, processes: mut unmanaged, .. } in cards {
         unmanaged.retain(|(process, _)| process.has_loaded(LIBRARY_FILE).is_ok_and(|is_loaded| !is_loaded));
@@ -42,27 +46,62 @@ pub fn of_runs(cards: Vec<Card>, tenants: &[Tenant]) -> Status {
         }
         add_card(&mut status, card, rows);
     }
-    status
+    Snapshot { status, readings }
+}
+
+/// Returns a card's processes and tenants, as the meters need them.
+fn reading(card: &Card, tenants: &[Tenant]) -> Reading {
+    let uuid = card.status.uuid;
+    let describe = |&process: &Process| {
+        let is_in_ledger = |tenant: &&Tenant| {
+            let mut holders = tenant.usage_on(uuid).into_iter().flat_map(|usage| &usage.holders);
+            holders.any(|holder| holder.driver_pid == Some(process.0))
+        };
+        let member = tenants.iter().find(is_in_ledger);
+        let tenant = member.or_else(|| tenants.iter().find(|tenant| tenant.run.contains(process)));
+        // A ledger may lack the driver's PID, or have the one that the driver shows inside a container.
+        let is_managed =
+            member.is_some() || tenant.is_some() && process.has_loaded(LIBRARY_FILE).unwrap_or(true);
+        let (tenant, command) = (tenant.map(|tenant| tenant.run.name.clone()), process.command());
+        ProcessReading { pid: process.0, command, tenant, is_managed, sampled: None }
+    };
+    let processes = card.processes.iter().map(|(process, _)| process).chain(&card.graphics_processes);
+    Reading {
+        at: Instant::now(),
+        utilisation: card.status.utilisation,
+        processes: processes.map(describe).collect(),
+        tenants: tenants.iter().map(|tenant| tenant.reading_on(uuid)).collect(),
+    }
 }
 
 /// Returns the status of the tenant that this process is in, on the cards that it may use.
-pub fn of_own_tenant(cards: Vec<Card>, env: &ProcessEnv) -> Result<Status> {
+pub fn of_own_tenant(cards: Vec<Card>, env: &ProcessEnv) -> Result<Snapshot> {
     let sources = env.sources()?;
-    let usage = env.ledger().ok().map(|ledger| usage::read(&ledger)).transpose()?.unwrap_or_default();
+    let usage =
+        env.ledger().ok().map(|ledger| usage::read_with_timing(&ledger)).transpose()?.unwrap_or_default();
     let name = if env.is_container() { "this container" } else { "this run" };
 
-    let mut status = empty_status();
+    let (mut status, mut readings) = (empty_status(), Vec::new());
     for Card { status: card, .. } in cards {
         let limits = tenants::own_limits(&sources, &card);
         if !limits.is_denied {
             let cores = sources.tightest_cores(Some(card.index as usize));
-            let usage = usage.cards.iter().find(|usage| usage.uuid == card.uuid);
+            let on_card = usage.iter().find(|(usage, _)| usage.uuid == card.uuid);
+            let (usage, timing) = on_card.map(|(usage, timing)| (usage, *timing)).unzip();
+            let booked = sources.booked_cores(Some(card.index as usize));
+            // The shim shows only the tenant's part of the utilisation, so no other process has a claim to it.
+            readings.push(Reading {
+                at: Instant::now(),
+                utilisation: card.utilisation,
+                processes: Vec::new(),
+                tenants: vec![TenantReading::new(name.into(), booked, usage, timing.unwrap_or_default())],
+            });
             let mut row = row(name, card.uuid, limits.cap, cores, usage);
             row.is_enforced = preload::is_shim_loaded();
             add_card(&mut status, card, vec![row]);
         }
     }
-    Ok(status)
+    Ok(Snapshot { status, readings })
 }
 
 fn empty_status() -> Status {

@@ -3,11 +3,13 @@
 //! A tenant takes one row where there is room, and four lines on a narrow screen. The columns are sized here and not
 //! by `tabwriter`, because they have colours and must shrink to fit the screen.
 
-use aliquot_share::status::{CardStatus, Status, TenantStatus};
+use aliquot_share::attribution::{CardEntry, FullStatus};
+use aliquot_share::status::{CardStatus, TenantStatus};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
 use super::cells::{self, CORES_TEXT_WIDTH, MEMORY_TEXT_WIDTH};
+use super::notes;
 use super::rates::Rates;
 use crate::output;
 
@@ -27,8 +29,8 @@ const SPACING: usize = 5;
 /// A larger count would not fit in its column.
 const MAX_REFUSED_SHOWN: u64 = 9_999_999;
 
-/// Returns the lines that show `status`. The rates are left out unless `before` holds an earlier status.
-pub fn lines(status: &Status, before: Option<&Status>, width: usize) -> Vec<Line<'static>> {
+/// Returns the lines that show `status`. Some rates are left out unless `before` holds an earlier status.
+pub fn lines(status: &FullStatus, before: Option<&FullStatus>, width: usize) -> Vec<Line<'static>> {
     if status.cards.is_empty() {
         return vec!["no card answers".into()];
     }
@@ -39,21 +41,20 @@ pub fn lines(status: &Status, before: Option<&Status>, width: usize) -> Vec<Line
             lines.push(Line::default());
         }
         lines.extend(card_lines(card, width));
-        let tenants: Vec<_> = status.tenants.iter().filter(|tenant| tenant.card == card.uuid).collect();
+        let tenants: Vec<_> =
+            status.tenants.iter().filter(|tenant| tenant.status.card == card.status.uuid).collect();
         if tenants.is_empty() {
             lines.push(" no tenants".dim().into());
         } else if let Some(columns) = &columns {
             lines.push(columns.heading());
         }
         for tenant in tenants {
-            let rates = Rates::of(tenant, status, before).unwrap_or_default();
+            let rates = Rates::of(tenant, status, before);
             match &columns {
-                Some(columns) => lines.push(columns.row(tenant, card, rates)),
-                None => lines.extend(narrow_lines(tenant, card, rates, width)),
+                Some(columns) => lines.push(columns.row(&tenant.status, &card.status, rates)),
+                None => lines.extend(narrow_lines(&tenant.status, &card.status, rates, width)),
             }
-            if !tenant.is_enforced {
-                lines.push("   its limit is NOT IN FORCE".red().bold().into());
-            }
+            lines.extend(notes::lines(tenant, &card.time.takers, width));
         }
     }
     lines
@@ -68,7 +69,7 @@ struct Columns {
 
 impl Columns {
     /// Gives the names the room that they need and the bars the rest. Returns `None` if the screen is too narrow.
-    fn fitting(width: usize, status: &Status) -> Option<Self> {
+    fn fitting(width: usize, status: &FullStatus) -> Option<Self> {
         if width < MIN_WIDTH_FOR_ROWS {
             return None;
         }
@@ -77,7 +78,7 @@ impl Columns {
         let fixed = SPACING + MEMORY_TEXT_WIDTH + CORES_TEXT_WIDTH + THROTTLED_WIDTH + REFUSED_WIDTH + totals;
         let flexible = width - fixed;
         let longest_name =
-            status.tenants.iter().map(|tenant| cells::width_of(&tenant.name)).max().unwrap_or(0);
+            status.tenants.iter().map(|tenant| cells::width_of(&tenant.status.name)).max().unwrap_or(0);
         let name = longest_name.max("TENANT".len()).min(flexible - 2 * MIN_BAR_WIDTH);
         Some(Self { name, bar: ((flexible - name) / 2).min(MAX_BAR_WIDTH), has_totals })
     }
@@ -110,13 +111,15 @@ impl Columns {
 }
 
 /// Returns a card's name and figures, wrapped to `width`.
-fn card_lines(card: &CardStatus, width: usize) -> Vec<Line<'static>> {
+fn card_lines(card: &CardEntry, width: usize) -> Vec<Line<'static>> {
+    let (unmanaged, card) = (card.time.unmanaged_percent.filter(|&percent| percent >= 0.5), &card.status);
     let title = format!("Card {}: {}", card.index, card.model);
-    let figures: [Option<Span>; 6] = [
+    let figures: [Option<Span>; 7] = [
         Some(cells::fit(&title, cells::width_of(&title).min(width)).bold().cyan()),
         Some(format!("{} / {} used", output::size(card.used), output::size(card.total)).into()),
         Some(format!("{} and {:.0} cores allotted", output::size(card.allotted), card.allotted_cores).into()),
         card.utilisation.map(|percent| format!("{percent}% busy").into()),
+        unmanaged.map(|percent| format!("~{percent:.0}% outside aliquot").yellow()),
         card.temperature.map(|celsius| format!("{celsius} °C").into()),
         card.power_watts.map(|watts| format!("{watts:.0} W").into()),
     ];
@@ -158,11 +161,12 @@ fn is_throttled(rates: Rates) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use aliquot_share::attribution::{CardTime, Taker, TakerKind, TenantEntry, TenantTime};
     use aliquot_share::{Bytes, Uuid};
 
     use super::*;
 
-    fn status(name: &str, seconds: u64) -> Status {
+    fn status(name: &str, seconds: u64) -> FullStatus {
         let card = CardStatus {
             uuid: Uuid(1),
             index: 0,
@@ -187,7 +191,45 @@ mod tests {
             throttled_seconds: 0.45 * seconds as f64,
             is_enforced: false,
         };
-        Status { version: 1, unix_ms: 1000 * seconds, cards: vec![card], tenants: vec![tenant] }
+        let cards = vec![CardEntry { status: card, time: CardTime::default() }];
+        let tenants = vec![TenantEntry { status: tenant, time: TenantTime::default() }];
+        FullStatus { version: 1, unix_ms: 1000 * seconds, cards, tenants }
+    }
+
+    fn text_of(lines: &[Line]) -> String {
+        Vec::from_iter(lines.iter().map(Line::to_string)).join("\n")
+    }
+
+    #[test]
+    fn a_short_tenant_is_shown_with_each_taker_as_plain_text_that_fits() {
+        let mut status = status("web", 10);
+        status.tenants[0].time =
+            TenantTime { missed_percent: Some(8.6), is_short: Some(true), ..TenantTime::default() };
+        let taker = |kind, tenant: Option<&str>, percent| {
+            let command = Some("\u{1b}[2Jpy".into());
+            Taker { kind, tenant: tenant.map(Into::into), pid: Some(42), command, percent }
+        };
+        status.cards[0].time.takers = vec![
+            taker(TakerKind::Unmanaged, None, 60.0),
+            taker(TakerKind::Tenant, Some("a-namespace/a-very-long-name-of-a-pod/main"), 30.0),
+            taker(TakerKind::Overbooking, None, 20.0),
+        ];
+        let expected = "SHORT of its booking by 9 points: ?[2Jpy (PID 42) took 60% outside aliquot, \
+            a-namespace/a-very-long-name-of-a-pod/main took 30% unbooked, the card is overbooked by 20 cores";
+        assert!(text_of(&lines(&status, None, 400)).ends_with(expected));
+        for width in 32..200 {
+            let lines = lines(&status, None, width);
+            assert!(lines.iter().all(|line| line.width() <= width), "{width}:\n{}", text_of(&lines));
+        }
+    }
+
+    #[test]
+    fn a_tenant_that_reports_no_missed_time_is_shown_as_neither_short_nor_fine() {
+        let mut status = status("web", 10);
+        status.tenants[0].status.is_enforced = true;
+        assert!(text_of(&lines(&status, None, 400)).ends_with("it does not report whether it falls short"));
+        status.tenants[0].time.missed_seconds = Some(0.0);
+        assert!(!text_of(&lines(&status, None, 400)).to_lowercase().contains("short"));
     }
 
     #[test]
@@ -195,7 +237,7 @@ mod tests {
         let name = "機械学習/a-very-long-name-of-a-pod-7d9f8b6c5-x2x9z/\u{1b}[2Jserver";
         for width in 0..200 {
             let lines = lines(&status(name, 12), Some(&status(name, 10)), width);
-            let text = Vec::from_iter(lines.iter().map(Line::to_string)).join("\n");
+            let text = text_of(&lines);
             assert!(!text.contains('\u{1b}'));
             let has_all = ["2.0 GiB / 4.0 GiB", "10% / 12.5%", "45%", "server", "NOT IN FORCE"]
                 .map(|figure| text.contains(figure));
@@ -209,12 +251,10 @@ mod tests {
     #[test]
     fn a_rate_needs_an_earlier_figure_of_the_same_tenant() {
         let now = status("web", 10);
-        let restarted = Status { unix_ms: 9000, ..status("web", 500) };
+        let restarted = FullStatus { unix_ms: 9000, ..status("web", 500) };
         for before in [None, Some(&now), Some(&status("other", 9)), Some(&restarted)] {
-            assert!(
-                Rates::of(&now.tenants[0], &now, before)
-                    .is_none_or(|rates| rates.busy.or(rates.throttled).is_none())
-            );
+            let rates = Rates::of(&now.tenants[0], &now, before);
+            assert_eq!((rates.busy, rates.throttled), (None, None));
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use aliquot_share::status::Status;
+use aliquot_share::Bytes;
+use aliquot_share::attribution::FullStatus;
 use anyhow::Result;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
+use super::meters::Meters;
 use super::source::{STALE_AFTER_MS, Source};
 use super::{status, table};
 use crate::output;
@@ -17,9 +19,10 @@ pub const INTERVAL: Duration = Duration::from_secs(1);
 /// Holds a source, and what has lately been read from it.
 pub struct Watch {
     source: Source,
-    latest: Status,
+    meters: Meters,
+    latest: FullStatus,
     /// The status before the latest, which has an earlier time.
-    previous: Option<Status>,
+    previous: Option<FullStatus>,
     /// The error of the last read, if it failed. The old figures stay on display below it.
     failure: Option<String>,
 }
@@ -27,18 +30,35 @@ pub struct Watch {
 impl Watch {
     /// Reads the first status.
     pub fn start(source: Source) -> Result<Self> {
-        Ok(Self { latest: source.read()?, source, previous: None, failure: None })
+        let mut meters = Meters::default();
+        Ok(Self { latest: source.read(&mut meters)?, source, meters, previous: None, failure: None })
+    }
+
+    /// Reads the source again, and keeps any error for the display.
+    pub fn update(&mut self) {
+        self.failure = self.try_update().err().map(|error| output::printable(&format!("{error:#}")));
     }
 
     /// Reads the source again.
-    pub fn update(&mut self) {
-        self.failure = None;
-        match self.source.read() {
-            // The agent has not written its next status yet.
-            Ok(status) if status.unix_ms == self.latest.unix_ms => {}
-            Ok(status) => self.previous = Some(std::mem::replace(&mut self.latest, status)),
-            Err(error) => self.failure = Some(output::printable(&format!("{error:#}"))),
+    pub fn try_update(&mut self) -> Result<()> {
+        let status = self.source.read(&mut self.meters)?;
+        // An agent may not have written its next status yet.
+        if status.unix_ms != self.latest.unix_ms {
+            self.previous = Some(std::mem::replace(&mut self.latest, status));
         }
+        Ok(())
+    }
+
+    /// Returns the latest status.
+    pub fn latest(&self) -> &FullStatus {
+        &self.latest
+    }
+
+    /// Returns whether the first status lacks figures that a second reading would add. A status file already has them,
+    /// and a card on which nobody holds memory has nothing to measure.
+    pub fn needs_second_reading(&self) -> bool {
+        let is_in_use = self.latest.cards.iter().any(|card| card.status.used > Bytes(0));
+        is_in_use && !matches!(self.source, Source::File(_))
     }
 
     /// Returns whether two statuses have been read, so that rates can be shown.

@@ -18,7 +18,7 @@ use super::counters::{self, CardCounters};
 pub use super::error::Error;
 use super::handle::Holder;
 use super::layout::{CardEntry, FORMAT, Layout, MAX_PROCESSES, SIZE, Slot, key_of};
-use super::locking;
+use super::{locking, missed};
 use crate::model::{Bytes, Uuid};
 
 const SLOTS_START: usize = offset_of!(Layout, slots);
@@ -54,24 +54,43 @@ pub struct CardUsage {
     pub holders: Vec<Holder>,
 }
 
+/// Says how one tenant's time on one card is measured. These are not fields of [`CardUsage`], because other projects
+/// construct that.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    /// Whether a living process's launches pass through the limiter. [`CardUsage::busy`] stays known after the last
+    /// such process has ended, although the tenant's next process may not be timed.
+    pub is_timed: bool,
+    /// The booked time that the tenant has wanted and not received. It is `None` if the tenant has no booking, or if
+    /// its shim does not report this.
+    pub missed: Option<Duration>,
+}
+
 /// Reads the ledger at `ledger` and its counters. If there is no ledger, the usage has no cards. If the
 /// counters are missing or unusable, they read as zero.
 pub fn read(ledger: &Path) -> Result<Usage, Error> {
+    Ok(Usage { cards: read_with_timing(ledger)?.into_iter().map(|(usage, _)| usage).collect() })
+}
+
+/// Does the same as [`read`], and returns each card's usage with its timing.
+#[doc(hidden)]
+pub fn read_with_timing(ledger: &Path) -> Result<Vec<(CardUsage, Timing)>, Error> {
     read_within(ledger, MAX_LIVENESS_CHECK)
 }
 
-/// Does the same as [`read`], with another limit on the time for checking which processes are alive.
-fn read_within(ledger: &Path, time_limit: Duration) -> Result<Usage, Error> {
+/// Does the same as [`read_with_timing`], with another limit on the time for checking which processes are alive.
+fn read_within(ledger: &Path, time_limit: Duration) -> Result<Vec<(CardUsage, Timing)>, Error> {
     match try_read(ledger, time_limit) {
         Ok(Some(usage)) => Ok(usage),
         Ok(None) => Err(Error::Damaged(ledger.to_owned())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Usage::default()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(Error::File(ledger.to_owned(), error)),
     }
 }
 
 /// Returns `None` if the file is not a ledger.
-fn try_read(path: &Path, time_limit: Duration) -> io::Result<Option<Usage>> {
+fn try_read(path: &Path, time_limit: Duration) -> io::Result<Option<Vec<(CardUsage, Timing)>>> {
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let folder = Folder::open(dir)?;
     let file = folder.file(name, SIZE as usize)?;
@@ -80,20 +99,27 @@ fn try_read(path: &Path, time_limit: Duration) -> io::Result<Option<Usage>> {
         return Ok(None);
     }
     let slots = living_slots(&file, &bytes[SLOTS_START..], time_limit);
-    let totals = totals(&folder, name.as_ref());
+    let totals =
+        read_entries(&folder, &counters::path_beside(name.as_ref()), counters::FORMAT, counters::SIZE);
+    let missed = read_entries(&folder, &missed::path_beside(name.as_ref()), missed::FORMAT, missed::SIZE);
 
-    let mut cards = Vec::<CardUsage>::new();
+    let mut cards = Vec::<(CardUsage, Timing)>::new();
     let entries = bytes[offset_of!(Layout, cards)..SLOTS_START].chunks_exact(size_of::<CardEntry>());
     for (index, entry) in entries.enumerate() {
         let [high, low] = [0, 8].map(|half| u128::from(word(entry, offset_of!(CardEntry, uuid) + half)));
         let uuid = Uuid(high << 64 | low);
         // An entry that is free or half written does not match its key.
         let is_whole = word(entry, offset_of!(CardEntry, key)) == key_of(uuid.0);
-        if is_whole && cards.iter().all(|card| card.uuid != uuid) {
-            cards.push(card_usage(uuid, holders(&slots, index), totals.as_deref().unwrap_or_default()));
+        if is_whole && cards.iter().all(|(card, _)| card.uuid != uuid) {
+            let usage = card_usage(uuid, holders(&slots, index), totals.as_deref().unwrap_or_default());
+            let timing = Timing {
+                is_timed: usage.busy.is_some() && has_timed_process(&slots, index),
+                missed: missed.as_deref().and_then(|entries| missed_time(entries, uuid)),
+            };
+            cards.push((usage, timing));
         }
     }
-    Ok(Some(Usage { cards }))
+    Ok(Some(cards))
 }
 
 /// Reads the ledger up to the last slot that has been used.
@@ -129,12 +155,24 @@ fn holders(slots: &[&[u8]], card: usize) -> Vec<Holder> {
     slots.iter().map(holder).filter(|holder| holder.held > Bytes(0)).collect()
 }
 
-/// Reads the cards' entries from the counters file.
-fn totals(folder: &Folder, ledger: &Path) -> Option<Vec<u8>> {
-    let file = folder.file(counters::path_beside(ledger).as_os_str(), counters::SIZE).ok()?;
-    let mut bytes = vec![0; counters::SIZE];
+/// Returns whether a process that holds memory on the card has launched through the limiter.
+fn has_timed_process(slots: &[&[u8]], card: usize) -> bool {
+    let is_on_card = |slot| word(slot, offset_of!(Slot, held) + 8 * card) != 0;
+    slots.iter().any(|&slot| is_on_card(slot) && word(slot, offset_of!(Slot, may_owe_time)) != 0)
+}
+
+/// Reads a file beside the ledger, and returns the cards' entries, which follow its format word.
+fn read_entries(folder: &Folder, name: &Path, format: u64, size: usize) -> Option<Vec<u8>> {
+    let file = folder.file(name.as_os_str(), size).ok()?;
+    let mut bytes = vec![0; size];
     file.read_exact_at(&mut bytes, 0).ok()?;
-    (word(&bytes, 0) == counters::FORMAT).then(|| bytes.split_off(offset_of!(counters::Layout, cards)))
+    (word(&bytes, 0) == format).then(|| bytes.split_off(size_of_val(&format)))
+}
+
+fn missed_time(entries: &[u8], uuid: Uuid) -> Option<Duration> {
+    let is_this_card = |entry: &&[u8]| word(entry, offset_of!(missed::Entry, key)) == key_of(uuid.0);
+    let entry = entries.chunks_exact(size_of::<missed::Entry>()).find(is_this_card)?;
+    Some(Duration::from_nanos(word(entry, offset_of!(missed::Entry, missed))))
 }
 
 fn card_usage(uuid: Uuid, holders: Vec<Holder>, totals: &[u8]) -> CardUsage {

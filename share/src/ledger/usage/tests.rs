@@ -10,6 +10,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::ledger::counters::Counters;
+use crate::ledger::missed::MissedTime;
 use crate::ledger::{Ledger, MAX_CARDS, Member};
 
 const CARD: Uuid = Uuid(0x51d0_7c3a_94be_4f21_8a6d_03e5_b7c9_1f47);
@@ -41,10 +42,10 @@ fn the_living_are_summed_and_a_ledger_alone_has_zero_counters() {
     ];
     let (held, throttled) = (Bytes(2100), Duration::ZERO);
     let expected = CardUsage { uuid: CARD, held, peak: held, refused: 0, busy: None, throttled, holders };
-    assert_eq!(read_within(&path, Duration::MAX).unwrap().cards, [expected]);
+    assert_eq!(read_within(&path, Duration::MAX).unwrap(), [(expected, Timing::default())]);
 
     // With no time to check, all but the first few slots count as alive.
-    assert_eq!(read_within(&path, Duration::ZERO).unwrap().cards[0].holders.len(), 1 + 20 - USUAL_SLOTS);
+    assert_eq!(read_within(&path, Duration::ZERO).unwrap()[0].0.holders.len(), 1 + 20 - USUAL_SLOTS);
 }
 
 /// Builds a file from a sample, which gives its size and then the offset and value of each word that is not zero.
@@ -75,6 +76,50 @@ fn a_version_1_ledger_and_its_counters_are_read() {
         CardUsage { uuid: CARD, held, peak: held, refused: 2, busy: Some(busy), throttled, holders };
     assert_eq!(read(&path).unwrap().cards, [expected]);
     assert_eq!(ledger.smallest_context(ledger.card(CARD.0).unwrap()), Bytes::from_mib(300));
+
+    // Release 0.1 wrote no missed time.
+    assert_eq!(timing(&path), Timing { is_timed: true, missed: None });
+    fs::write(missed::path_beside(&path), from_words(include_str!("missed-v1.txt"))).unwrap();
+    assert_eq!(timing(&path).missed, Some(Duration::from_millis(250)));
+}
+
+fn timing(ledger: &Path) -> Timing {
+    read_with_timing(ledger).unwrap()[0].1
+}
+
+#[test]
+fn a_tenant_is_timed_only_while_a_timed_process_lives() {
+    let (_dir, path) = ledger_path();
+    let ledger = Ledger::open(&path).unwrap();
+    let [timed, _untimed] = [1, 2].map(|pid| holding(&ledger, pid, 100));
+    Counters::open(&path).unwrap().card(CARD).unwrap().add_busy(5);
+    timed.set_may_owe_time(true);
+    assert!(timing(&path).is_timed);
+    drop(timed);
+    assert!(!timing(&path).is_timed);
+}
+
+#[test]
+fn missed_time_adds_up_over_writers_and_is_unknown_in_a_damaged_file() {
+    let (dir, path) = ledger_path();
+    let ledger = Ledger::open(&path).unwrap();
+    ledger.card(CARD.0).unwrap();
+    MissedTime::open(&ledger, Uuid(1)).unwrap().add(100);
+    assert_eq!(timing(&path).missed, None);
+    for card_time in [0, 5, 7] {
+        MissedTime::open(&ledger, CARD).unwrap().add(card_time);
+    }
+    assert_eq!(timing(&path).missed, Some(Duration::from_nanos(12)));
+
+    let (file, moved) = (missed::path_beside(&path), dir.path().join("moved"));
+    fs::rename(&file, &moved).unwrap();
+    let damages: [&dyn Fn() -> io::Result<()>; 3] =
+        [&|| symlink(&moved, &file), &|| fs::write(&file, ""), &|| fs::write(&file, [0xff; missed::SIZE])];
+    for damage in damages {
+        damage().unwrap();
+        assert_eq!((timing(&path).missed, MissedTime::open(&ledger, CARD).is_ok()), (None, false));
+        fs::remove_file(&file).unwrap();
+    }
 }
 
 #[test]

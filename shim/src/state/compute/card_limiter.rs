@@ -1,5 +1,5 @@
 //! One process's limiter on one card, together with the files that it reads and writes: the tenant's token buckets
-//! in the ledger, the board, the counters and the trace.
+//! in the ledger, the board, the counters, the missed time and the trace.
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -9,13 +9,14 @@ use aliquot_share::Uuid;
 use aliquot_share::counters::CardCounters;
 use aliquot_share::effective::{EffectiveLimits, Qos};
 use aliquot_share::ledger::Member;
+use aliquot_share::ledger::missed::MissedTime;
 use aliquot_share::limiter::{Identity, Limiter, LimiterConfig};
 
 use super::card_reader::CardReader;
 use super::neighbours::Neighbours;
 use super::trace;
 use crate::base::clock;
-use crate::base::lock::{Leaf, Mutex};
+use crate::base::lock::{Leaf, Mutex, OnceCell};
 use crate::state::memory::Account;
 
 /// Holds a process to its tenant's share of one card's time.
@@ -24,6 +25,8 @@ pub struct CardLimiter {
     pub neighbours: Neighbours,
     pub reader: Mutex<Leaf, CardReader>,
     pub counters: &'static CardCounters,
+    /// Is set once the tenant has a booking. It holds `None` if the file could not be opened.
+    missed: OnceCell<Leaf, Option<MissedTime>>,
     uuid: Uuid,
     member: &'static Member<'static>,
     qos: Mutex<Leaf, Qos>,
@@ -41,11 +44,13 @@ impl CardLimiter {
             neighbours,
             reader: Mutex::default(),
             counters: account.counters,
+            missed: OnceCell::new(),
             uuid,
             member: account.member(),
             qos: Mutex::new(limits.qos),
             has_context: AtomicBool::new(false),
         };
+        card_limiter.open_missed_time(account, limits);
         card_limiter.publish_identity();
         card_limiter
     }
@@ -54,6 +59,7 @@ impl CardLimiter {
     pub fn reconfigure(&self, account: &Account, limits: &EffectiveLimits) {
         *self.qos.lock() = limits.qos;
         self.limiter.reconfigure(config(account, limits, &self.neighbours));
+        self.open_missed_time(account, limits);
         self.publish_identity();
     }
 
@@ -74,10 +80,26 @@ impl CardLimiter {
         Identity { pid_namespace: self.neighbours.pid_namespace, driver_pid }
     }
 
-    /// Writes the busy time and the trace events that have built up since the last call.
+    /// Returns the file of the tenant's missed time, if it is open. It takes no lock.
+    pub fn missed_time(&self) -> Option<&MissedTime> {
+        self.missed.get()?.as_ref()
+    }
+
+    /// Writes the busy time, the missed time and the trace events that have built up since the last call.
     pub fn write_counters_and_trace(&self) {
         self.counters.add_busy(self.limiter.take_busy());
+        if let Some(missed) = self.missed_time() {
+            missed.add(self.limiter.take_missed());
+        }
         trace::write(self.uuid, self.limiter.take_trace());
+    }
+
+    /// Opens the file of missed time if the tenant has a booking. No limit depends on the file.
+    fn open_missed_time(&self, account: &Account, limits: &EffectiveLimits) {
+        if limits.is_booked {
+            let warn = |error: &_| log::warn!("cannot report whether this tenant falls short: {error}");
+            self.missed.get_or_init(|| MissedTime::open(account.ledger, self.uuid).inspect_err(warn).ok());
+        }
     }
 
     /// Writes the identity and the QoS to the activity record. Neighbours need them before the first launch.

@@ -1,5 +1,5 @@
-//! Turns NVML's per-process utilisation samples into each process's busy time. `nvml` supplies the samples,
-//! and the metrics and the watchdog use the result.
+//! Turns NVML's per-process utilisation samples into each process's busy time. The `meter` uses the result as a
+//! weight, and the agent's watchdog checks it against the share.
 //!
 //! Drivers differ in what a sample means. On some, it is the busy time of the process that it
 //! names. On others it is the whole card's busy time, under the PID of whichever process was
@@ -14,8 +14,11 @@ const MAX_SUM_OF_TWO_SAMPLES: u32 = 102;
 /// Holds one of NVML's samples.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
+    /// The process that the sample names.
     pub pid: u32,
+    /// The end of the sample's period, on NVML's clock.
     pub timestamp: u64,
+    /// The busy percentage in that period.
     pub percent: u32,
 }
 
