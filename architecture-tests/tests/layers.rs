@@ -91,6 +91,6 @@ fn the_agents_modes_and_its_observer_build_on_the_rest_and_not_on_each_other() {
 
 #[test]
 fn subcommands_build_on_the_rest_and_not_on_each_other() {
-    assert_layers("injector", &[&["output"], &["host"], &["worker"], &["flags"], &["commands"]]);
+    assert_layers("injector", &[&["output"], &["host"], &["booking", "worker"], &["flags"], &["commands"]]);
     assert_apart("injector", |file| file.get(1).filter(|_| file[0] == "commands"));
 }

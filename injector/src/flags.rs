@@ -9,7 +9,10 @@ use std::path::PathBuf;
 use aliquot_share::{Cores, Memory, Priority, Share, Switch};
 use anyhow::{Result, bail};
 
-use crate::host::simulation;
+use crate::booking::{SETTINGS_FILE, Settings};
+use crate::host::user::User;
+use crate::host::{runs, simulation};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct ShareFlags {
@@ -30,29 +33,38 @@ pub struct ShareFlags {
     #[arg(long, value_name = "high|low")]
     priority: Option<Priority>,
 
+    /// A name for the tenant, which `aliquot top` shows and `aliquot set` takes
+    #[arg(long, value_parser = runs::parse_name)]
+    pub name: Option<String>,
+
     /// Use a simulated 16Gi card that all your runs share, or the simulated machine in DIR
     #[arg(long, value_name = "DIR", require_equals = true)]
     pub simulate: Option<Option<PathBuf>>,
 }
 
 impl ShareFlags {
-    /// Returns the share that the flags ask for, or `None` if they ask for none. It warns of flags that have no
-    /// effect because they are inside `command`, which is everything after aliquot's own flags.
-    pub fn share(&self, command: &[OsString]) -> Option<Share> {
+    /// Returns the share that the flags and the administrator's defaults ask for, or `None` if they ask for no tenant.
+    /// It warns of flags that have no effect because they are inside `command`, which is everything after aliquot's own.
+    pub fn share(&self, command: &[OsString], settings: &Settings) -> Option<Share> {
         self.warn_of_late_flags(command);
-        let share = Share {
+        let asked = Share {
             memory: self.memory,
             cores: self.cores,
             burst: self.burst == Some(Switch(true)),
             priority: self.priority.unwrap_or_default(),
         };
-        if share != Share::default() {
-            return Some(share);
+        let share = settings.allowance(User::current()).complete(asked);
+        if share != asked {
+            output::warn(format!(
+                "with the defaults in {SETTINGS_FILE}, the share is {}",
+                output::share(share)
+            ));
         }
-        if self.simulate.is_none() {
-            eprintln!("aliquot: with no --memory or --cores, nothing is limited");
+        if share == Share::default() && self.simulate.is_none() {
+            output::warn("with no --memory or --cores, nothing is limited");
         }
-        None
+        // A name makes a tenant even with no limits, because `aliquot set` may give it some later.
+        (share != Share::default() || self.name.is_some()).then_some(share)
     }
 
     /// Refuses `--burst true` and `--simulate DIR`. The values of these flags are optional, so without an equals
@@ -82,7 +94,10 @@ impl ShareFlags {
         ] {
             let is_late = command.iter().any(|word| word.to_string_lossy().split('=').next() == Some(flag));
             if is_late && !is_given {
-                eprintln!("aliquot: {flag} comes after {:?}, so it sets no share; put it first", command[0]);
+                output::warn(format!(
+                    "{flag} comes after {:?}, so it sets no share; put it first",
+                    command[0]
+                ));
             }
         }
     }

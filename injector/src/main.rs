@@ -5,11 +5,13 @@
 //! each of which imports only the ones before it in this list:
 //!
 //! - `output` formats figures and tables.
-//! - `host` reads and changes the machine: files, processes, cards and the register of runs.
+//! - `host` reads and changes the machine: files, processes, cards, and the users' runs and containers.
+//! - `booking` decides whether a new or changed share is allowed on this machine.
 //! - `worker` is a plain CUDA program, which `demo`, `check` and `load` use as a tenant.
 //! - `flags` declares the flags that several subcommands have in common.
 //! - `commands` has one module for each subcommand.
 
+mod booking;
 mod commands;
 mod flags;
 mod host;
@@ -22,7 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    advise, check, completions, demo, docker, doctor, install, load, run, set, simulator, top, trace,
+    advise, check, completions, compose, demo, docker, doctor, install, load, run, set, simulator, top, trace,
 };
 use crate::host::exec::NotStarted;
 
@@ -47,10 +49,13 @@ enum Command {
     /// Start a Docker container, and hold it to a share.
     #[command(after_help = "Example:\n  aliquot docker --memory 4Gi --cores 30 -- run --gpus all IMAGE")]
     Docker(docker::Options),
+    /// Run Docker Compose, and hold each service to the share in its labels.
+    #[command(after_help = "Example:\n  aliquot compose up --detach")]
+    Compose(compose::Options),
     /// Show who uses each card, live.
     #[command(after_help = "Examples:\n  aliquot top\n  aliquot top --json")]
     Top(top::Options),
-    /// Change the share of a program that was started with `aliquot run --name`, while it runs.
+    /// Change the share of a program or a container while it runs.
     #[command(after_help = "Example:\n  aliquot set trainer --memory 10Gi --cores 50")]
     Set(set::Options),
     /// Explain whether a limit is in force, and if not, why.
@@ -91,7 +96,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    dispatch(Command::parse()).unwrap_or_else(|error| report_failure(&error))
+    let command = Command::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
+    dispatch(command).unwrap_or_else(|error| report_failure(&error))
+}
+
+/// Prints the help, or a mistake on the command line. A mistake quotes the user's words, which may be any text.
+fn exit_with_usage(error: &clap::Error) -> ! {
+    if !std::env::args_os().any(|word| word.to_string_lossy().contains(output::is_command)) {
+        error.exit();
+    }
+    output::warn(error.render().to_string().trim_end());
+    std::process::exit(error.exit_code())
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -102,6 +117,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
 
         Command::Advise(options) => advise::run(options)?,
         Command::Completions(options) => completions::run(options, Command::command())?,
+        Command::Compose(options) => compose::run(options)?,
         Command::Demo => demo::run()?,
         Command::Docker(options) => docker::run(options)?,
         Command::Install(options) => install::run(options)?,
@@ -122,7 +138,7 @@ fn report_failure(error: &anyhow::Error) -> ExitCode {
     let is_broken_pipe =
         error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
     if !is_broken_pipe {
-        eprintln!("aliquot: {error:#}");
+        output::warn(format!("{error:#}"));
     }
     error.downcast_ref::<NotStarted>().map_or(OWN_FAILURE, NotStarted::exit_status).into()
 }

@@ -52,7 +52,18 @@ pub fn time_share(cores: Option<impl Display>, qos: Qos) -> String {
 
 /// Replaces each control character with `?`, so that untrusted text cannot send commands to a terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "?")
+    text.replace(is_command, "?")
+}
+
+/// Returns whether a terminal would act on a character. Besides control characters, some reverse the text after them.
+pub fn is_command(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Prints a message to standard error. Unlike `eprintln!`, it does not panic if nobody reads that any more.
+pub fn warn(message: impl Display) {
+    let lines = Vec::from_iter(message.to_string().split('\n').map(printable));
+    let _ = writeln!(io::stderr(), "aliquot: {}", lines.join("\n"));
 }
 
 /// Writes rows of cells as left-aligned columns, with two spaces between them. Cells may hold untrusted text.
@@ -73,12 +84,31 @@ where
 
 /// Prints a value to standard output as indented JSON. Unlike `println!`, it does not panic at a closed pipe.
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+    Ok(writeln!(io::stdout(), "{}", json(value)?)?)
+}
+
+fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut text = String::new();
+    // JSON requires escapes only for the control characters of ASCII.
+    for character in serde_json::to_string_pretty(value)?.chars() {
+        match character {
+            '\x7f'.. if is_command(character) => text += &format!("\\u{:04x}", u32::from(character)),
+            _ => text.push(character),
+        }
+    }
+    Ok(text)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn json_keeps_a_name_whole_and_has_no_character_that_a_terminal_obeys() {
+        let name = "機\u{1b}[2J\u{9b}2J\u{7f}\u{202e}";
+        let text = json(&name).unwrap();
+        assert_eq!((printable(&text), serde_json::from_str::<String>(&text).unwrap()), (text, name.into()));
+    }
 
     #[test]
     fn a_table_aligns_wide_characters_and_no_cell_can_break_its_row() {

@@ -1,7 +1,7 @@
 //! `aliquot run` makes a program and all its children one tenant.
 //!
-//! It writes the policy, registers the run, sets the variables that preload the shim and lead it to the policy,
-//! the ledger and the board, and then replaces itself with the program. No aliquot process stays behind.
+//! It books the share, writes the policy and the record, sets the variables that preload the shim and lead it to the
+//! policy, the ledger and the board, and then replaces itself with the program. No aliquot process stays behind.
 
 use std::env;
 use std::ffi::OsString;
@@ -9,24 +9,24 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use aliquot_share::Share;
+use aliquot_share::effective::ProcessEnv;
 use aliquot_share::locations::{
-    BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_VARIABLE, TRACE_VARIABLE,
+    BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_FILE, POLICY_VARIABLE, TRACE_VARIABLE,
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use crate::booking::{self, Change, Settings};
 use crate::flags::ShareFlags;
 use crate::host::home::Home;
-use crate::host::runs::{self, Run};
-use crate::host::{exec, preload, simulation};
+use crate::host::identity::{self, Identity};
+use crate::host::runs::Run;
+use crate::host::{board, cleanup, exec, preload, simulation};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     share: ShareFlags,
-
-    /// A name for this run, which `aliquot top` shows and `aliquot set` needs to change its share
-    #[arg(long, value_parser = runs::parse_name)]
-    name: Option<String>,
 
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
@@ -35,13 +35,14 @@ pub struct Options {
 
 /// Becomes the user's program, and so returns only if that fails.
 pub fn run(options: Options) -> Result<()> {
-    let home = Home::open()?;
+    let (home, env) = (Home::open()?, ProcessEnv::current());
     let program = Path::new(&options.command[0]);
     let mut command = Command::new(program);
     command.args(&options.command[1..]);
 
-    // A named run is a tenant even with no limits, because `aliquot set` may give it some later.
-    let share = options.share.share(&options.command).or(options.name.is_some().then(Share::default));
+    // A run inside another tenant is bounded by that tenant's share, to which the settings have already applied.
+    let settings = if env.assigned_ledger().is_some() { Settings::default() } else { Settings::read()? };
+    let share = options.share.share(&options.command, &settings);
     options.share.refuse_detached_values(&options.command)?;
 
     let mut machine = None;
@@ -49,13 +50,19 @@ pub fn run(options: Options) -> Result<()> {
         machine = Some(simulation::give_simulated_driver(&mut command, &home, dir)?);
     }
     if let Some(share) = share {
-        if let Some(obstacle) = preload::find_obstacle(program) {
-            let program = obstacle.program.display();
-            eprintln!("aliquot: {program} {}, so the share cannot apply to it", obstacle.cause);
+        warn_if_not_limited(program);
+        // A container's processes all use the board that is mounted into it.
+        let board = (!env.is_container()).then(|| board::choose(&home, machine.as_deref())).transpose()?;
+        cleanup::after_runs(&home, board.as_deref());
+        let run = Run { board, ..describe(&home, &env, options.share.name, program, machine.as_deref())? };
+        register(&home, &settings, &run, share)?;
+        command.env(LEDGER_VARIABLE, &run.ledger).envs(run.board.iter().map(|board| (BOARD_VARIABLE, board)));
+        exec::append_path(&mut command, POLICY_VARIABLE, run.own_policy()?);
+        // A nested run inherits the shim, and a second copy would count every allocation twice. The shim goes last
+        // in the list, because a sanitizer's runtime refuses to start unless it is first.
+        if !preload::is_shim_loaded() {
+            exec::append_path(&mut command, "LD_PRELOAD", &home.shim_dir()?.join(LIBRARY_FILE));
         }
-        let run = runs::register_this_process(&home, options.name, program, share, machine.as_deref())?;
-        let board = choose_board(&home, machine.as_deref())?;
-        set_tenant_variables(&mut command, &home, &run, &board)?;
     }
     // With a relative path, children that start in other folders would each write a trace of their own.
     if let Some(trace) = env::var_os(TRACE_VARIABLE).and_then(|path| std::path::absolute(path).ok()) {
@@ -64,27 +71,62 @@ pub fn run(options: Options) -> Result<()> {
     Err(exec::replace_this_process(command))
 }
 
-/// Sets the variables that load the shim into `command`, and tell the shim where its tenant's files are.
-fn set_tenant_variables(command: &mut Command, home: &Home, run: &Run, board: &Path) -> Result<()> {
-    command.env(LEDGER_VARIABLE, &run.ledger).env(BOARD_VARIABLE, board);
-    exec::append_path(command, POLICY_VARIABLE, run.own_policy()?);
-    // A nested run inherits the shim, and a second copy would count every allocation twice. The shim goes last
-    // in the list, because a sanitizer's runtime refuses to start unless it is first.
-    if !preload::is_shim_loaded() {
-        exec::append_path(command, "LD_PRELOAD", &home.shim_dir()?.join(LIBRARY_FILE));
+fn warn_if_not_limited(program: &Path) {
+    if preload::starts_work_elsewhere(program) {
+        output::warn(format!(
+            "what {} starts is outside this share; for a container, use `aliquot docker` or `aliquot compose`",
+            program.display()
+        ));
+    } else if let Some(obstacle) = preload::find_obstacle(program) {
+        output::warn(format!(
+            "{} {}, so the share cannot apply to it",
+            obstacle.program.display(),
+            obstacle.cause
+        ));
     }
-    Ok(())
 }
 
-/// Returns the board that the user's environment names, or else the default one. The path is absolute, so that it
-/// also holds for children in other folders.
-fn choose_board(home: &Home, simulated_machine: Option<&Path>) -> Result<PathBuf> {
-    let Some(dir) = env::var_os(BOARD_VARIABLE).filter(|dir| !dir.is_empty()) else {
-        return home.board_dir(simulated_machine);
+/// Returns the record of this process, which is about to become `program`.
+fn describe(
+    home: &Home,
+    env: &ProcessEnv,
+    name: Option<String>,
+    program: &Path,
+    simulated_machine: Option<&Path>,
+) -> Result<Run> {
+    let program = program.file_name().unwrap_or(program.as_os_str()).to_string_lossy();
+    let made_up_name = format!("{}-{}", output::printable(&program), std::process::id());
+    let visible = env.variable("CUDA_VISIBLE_DEVICES").unwrap_or_default().to_string_lossy();
+    // A run inside another tenant keeps that tenant's policies and ledger, so it can only tighten the share.
+    let outer_ledger = env.assigned_ledger();
+    let identity = Identity {
+        is_nested: outer_ledger.is_some(),
+        visible_cards: identity::parse_card_list(&visible),
+        ..Identity::new(name, made_up_name, simulated_machine)
     };
-    // The memory and cores limits hold without a board, so this failure does not stop the run.
-    if let Err(error) = std::fs::create_dir_all(&dir) {
-        eprintln!("aliquot: cannot make the board {dir:?}, so this run cannot see other tenants: {error}");
-    }
-    Ok(std::path::absolute(dir)?)
+    let mut policies = env.policy_paths();
+    policies.push(home.policies_dir().join(&identity.id).join(POLICY_FILE));
+    let ledger = outer_ledger.map_or_else(|| new_ledger_path(home), Ok)?;
+    Ok(Run { identity, policies, ledger, board: None, daemon: None })
+}
+
+/// Returns an unguessable path for a new tenant's ledger, which the tenant's first CUDA process will create.
+fn new_ledger_path(home: &Home) -> Result<PathBuf> {
+    let mut secret = [0; 16];
+    getrandom::fill(&mut secret).context("cannot choose a name for the ledger")?;
+    Ok(home.ledgers_dir()?.join(format!("{:032x}", u128::from_be_bytes(secret))))
+}
+
+fn register(home: &Home, settings: &Settings, run: &Run, share: Share) -> Result<()> {
+    let change = Change { home, identity: &run.identity, old: None, new: share };
+    booking::book(home, settings, &change, || {
+        run.write_policy(share)?;
+        // The share holds without the record. Only a name is useless without it.
+        match run.save(home) {
+            Err(error) if run.identity.is_named => return Err(error),
+            Err(error) => output::warn(format!("`aliquot set` will not find this run: {error:#}")),
+            Ok(()) => {}
+        }
+        Ok(())
+    })
 }

@@ -24,7 +24,8 @@ pub struct Cards(Nvml);
 
 /// Holds what NVML said of one card at one moment.
 pub struct Card {
-    /// NVML knows nothing of shares, so the `allotted` fields are zero.
+    /// NVML knows nothing of shares, so the `allotted` fields are zero. A card with unified memory has no
+    /// memory figures, and its size is zero too.
     pub status: CardStatus,
     /// The memory that a new allocation could get.
     pub free: Bytes,
@@ -93,13 +94,17 @@ fn load_nvml(library: &Path) -> Result<Nvml> {
 }
 
 fn read_card(device: &Device, index: u32) -> Option<Card> {
-    let memory = device.memory_info().ok()?;
+    let (total, used, free) = match device.memory_info() {
+        Ok(memory) => (memory.total, memory.used, memory.free),
+        Err(NvmlError::NotSupported) => (0, 0, 0),
+        Err(_) => return None,
+    };
     let status = CardStatus {
         uuid: device.uuid().ok()?.parse().ok()?,
         index,
         model: device.name().unwrap_or_default(),
-        total: Bytes(memory.total),
-        used: Bytes(memory.used),
+        total: Bytes(total),
+        used: Bytes(used),
         allotted: Bytes(0),
         allotted_cores: 0.0,
         utilisation: device.utilization_rates().ok().map(|rates| rates.gpu),
@@ -111,5 +116,5 @@ fn read_card(device: &Device, index: u32) -> Option<Card> {
         device.running_graphics_processes().unwrap_or_default().into_iter().map(|it| Process(it.pid));
     let graphics_processes =
         drawing.filter(|it| processes.iter().all(|(process, _)| process != it)).collect();
-    Some(Card { status, free: Bytes(memory.free), processes, graphics_processes })
+    Some(Card { status, free: Bytes(free), processes, graphics_processes })
 }

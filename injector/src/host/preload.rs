@@ -22,6 +22,10 @@ const MAX_NESTED_SCRIPTS: usize = 4;
 /// Linux reads this much of a script's `#!` line.
 const MAX_SHEBANG_BYTES: u64 = 256;
 
+/// These programs hand their work to a daemon, which starts it outside the caller's share.
+const DAEMON_CLIENTS: [&str; 8] =
+    ["docker", "docker-compose", "podman", "podman-compose", "nerdctl", "ctr", "systemd-run", "sbatch"];
+
 /// Says why the shim cannot be preloaded into a program.
 pub struct Obstacle {
     /// The file that is executed in the end. For a script, this is its interpreter.
@@ -44,6 +48,11 @@ pub fn find_obstacle(command: &Path) -> Option<Obstacle> {
     let file = File::open(&program).ok()?;
     let cause = if changes_identity(&file)? { "runs as another user or group" } else { elf_obstacle(file)? };
     Some(Obstacle { program, cause })
+}
+
+/// Returns whether the command starts containers or jobs that do not inherit its share.
+pub fn starts_work_elsewhere(command: &Path) -> bool {
+    command.file_name().is_some_and(|name| DAEMON_CLIENTS.iter().any(|client| name == *client))
 }
 
 /// Finds an executable file as a shell would: a name without a slash is looked up in `PATH`.

@@ -115,6 +115,7 @@ impl CardMeter {
                 missed_seconds: None,
                 missed_percent: rise.missed,
                 is_short: rise.missed.map(|missed| missed > TOLERANCE),
+                is_private: false,
             });
         }
 

@@ -66,6 +66,8 @@ pub struct TenantTime {
     pub missed_percent: Option<f64>,
     /// Whether it missed more than a floor allows. It is `None` if `missed_percent` is.
     pub is_short: Option<bool>,
+    /// Whether the reader may not open the tenant's ledger. Its peak, refusals and throttled time are then unknown.
+    pub is_private: bool,
 }
 
 /// Names one cause of a shortfall.

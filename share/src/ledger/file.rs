@@ -18,7 +18,7 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
 /// Opens the file at `path`, or creates it with `format` as its first word and zeroes up to `size`.
 ///
 /// A new file appears complete, and writable by every user whatever the umask, because a container's processes may
-/// run as different users.
+/// run as different users. Its sticky bit tells cleaners of temporary folders to leave it alone.
 pub(super) fn open_or_create(path: &Path, format: u64, size: u64) -> io::Result<File> {
     match open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -27,7 +27,7 @@ pub(super) fn open_or_create(path: &Path, format: u64, size: u64) -> io::Result<
     let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
     // The zeroes are really written. With a sparse file, a full disk would cause a SIGBUS later, not an error now.
     io::copy(&mut format.to_le_bytes().chain(io::repeat(0)).take(size), &mut temporary)?;
-    temporary.as_file().set_permissions(Permissions::from_mode(0o666))?;
+    temporary.as_file().set_permissions(Permissions::from_mode(0o1666))?;
     // Lock the file before it gets its name. Otherwise another run could take it for a leftover and delete it.
     try_lock(temporary.as_file(), Lock::Shared, IN_USE_BYTE)?;
     temporary.persist_noclobber(path).map_err(|failure| match failure.error.kind() {

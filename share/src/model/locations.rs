@@ -22,6 +22,12 @@ pub const LEDGER_DIR: &str = "/dev/aliquot";
 pub const LEDGER_DIR_BYTES: u64 = 64 << 20;
 /// The ledger's file name.
 pub const LEDGER_FILE: &str = "ledger";
+/// The file, beside a ledger that outlives a reboot, that holds the [`BOOT_ID`] under which it was last used.
+#[doc(hidden)]
+pub const BOOT_FILE: &str = "boot";
+/// The kernel's file that holds a new ID after each boot.
+#[doc(hidden)]
+pub const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 /// The board, in a container that has one: the folder in which all tenants publish their activity.
 pub const BOARD_DIR: &str = "/dev/aliquot-board";
 /// Where a node's agent writes the [`Status`](crate::status::Status) of its cards, every second.

@@ -10,6 +10,7 @@ use aliquot_share::locations::BOARD_VARIABLE;
 
 use super::board_watcher::BoardWatcher;
 use super::policy_watcher::PolicyWatcher;
+use super::reboot;
 use crate::base::lock::{Leaf, RwLock};
 use crate::base::logging::warn_once;
 
@@ -35,6 +36,9 @@ impl Limits {
         warn_of_ignored_variables(&env, &sources);
         if !sources.is_tenant() {
             return Ok(None);
+        }
+        if env.is_container() {
+            reboot::repair_container();
         }
         Ok(Some(Self {
             ledger: env.ledger()?,

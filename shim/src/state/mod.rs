@@ -24,4 +24,5 @@ pub mod limits;
 pub mod lock_order;
 pub mod memory;
 pub mod policy_watcher;
+mod reboot;
 pub mod tenant;

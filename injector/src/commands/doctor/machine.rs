@@ -1,15 +1,18 @@
-//! Checks what the calling process finds on this machine: the driver, the cards and aliquot's folder.
+//! Checks what the calling process finds on this machine: the driver, the cards, aliquot's folder, the board and the
+//! administrator's settings.
 
 use std::mem::ManuallyDrop;
 
-use aliquot_share::Bytes;
+use aliquot_share::{Bytes, Share};
 use anyhow::{Result, anyhow, bail, ensure};
 use libloading::Library;
 
 use super::finding::Finding;
+use crate::booking::{SETTINGS_FILE, Settings};
 use crate::host::cards::{Card, Cards};
 use crate::host::home::Home;
-use crate::host::runs::Register;
+use crate::host::user::User;
+use crate::host::{board, survey};
 use crate::output;
 
 const CUDA_LIBRARY: &str = "libcuda.so.1";
@@ -57,7 +60,10 @@ fn card_sizes_in_cuda() -> Result<Vec<Bytes>> {
 
 /// Lists the cards that NVML shows.
 pub fn list_cards() -> Finding {
-    let describe = |card: &Card| format!("{} of {}", card.status.model, output::size(card.status.total));
+    let describe = |card: &Card| match card.status.total {
+        Bytes(0) => format!("{} with no memory figures, as with unified memory", card.status.model),
+        total => format!("{} of {}", card.status.model, output::size(total)),
+    };
     match Cards::open(None).and_then(|cards| cards.read()) {
         Ok(cards) if cards.is_empty() => Finding::fault("driver", "no card answers"),
         Ok(cards) => Finding::ok("driver", cards.iter().map(describe).collect::<Vec<_>>().join(", ")),
@@ -65,16 +71,39 @@ pub fn list_cards() -> Finding {
     }
 }
 
-/// Checks that `aliquot run` could unpack the shim, and lists the user's runs.
+/// Checks that `aliquot run` could unpack the shim, and lists the tenants that the user can examine.
 pub fn check_home() -> Finding {
-    match Home::open().and_then(|home| Ok((home.shim_dir()?, Register::open(&home)?.live_runs()))) {
-        Ok((dir, runs)) if runs.is_empty() => {
-            Finding::ok("folder", format!("`aliquot run` can use {}", dir.display()))
-        }
-        Ok((_, runs)) => {
-            let runs: Vec<_> = runs.iter().map(|run| format!("{} (--pid {})", run.name, run.pid)).collect();
-            Finding::ok("folder", format!("your runs are {}", runs.join(", ")))
-        }
-        Err(error) => Finding::fault("folder", format!("{error:#}")),
+    let (dir, mut tenants) =
+        match Home::open().and_then(|home| Ok((home.shim_dir()?, survey::all_tenants(&home)))) {
+            Ok(found) => found,
+            Err(error) => return Finding::fault("folder", format!("{error:#}")),
+        };
+    tenants.retain(|tenant| tenant.run.is_some());
+    if tenants.is_empty() {
+        return Finding::ok("folder", format!("`aliquot run` can use {}", dir.display()));
     }
+    let tenants = Vec::from_iter(tenants.iter().map(|it| format!("{} (--pid {})", it.label, it.pid())));
+    Finding::ok("folder", format!("your runs are {}", tenants.join(", ")))
+}
+
+/// Checks the board that new tenants would get. If root runs this, it also repairs the board.
+pub fn check_shared_board() -> Finding {
+    match board::open_shared(None) {
+        Ok(dir) => Finding::ok("board", format!("all users can use {}", dir.display())),
+        Err(error) => Finding::fault("board", format!("floors will not hold between users: {error:#}")),
+    }
+}
+
+/// Reports what the administrator's file means for this user, if it sets anything.
+pub fn check_settings() -> Option<Finding> {
+    let settings = match Settings::read() {
+        Ok(settings) if settings == Settings::default() => return None,
+        Ok(settings) => settings,
+        Err(error) => return Some(Finding::fault("settings", format!("{error:#}").replace('\n', " "))),
+    };
+    let allowance = settings.allowance(User::current());
+    let default = output::share(allowance.complete(Share::default()));
+    let max = Share { memory: allowance.max_memory(), cores: allowance.max_cores(), ..Share::default() };
+    let text = format!("{SETTINGS_FILE} gives you {default} by default, and in all {}", output::share(max));
+    Some(Finding::ok("settings", text))
 }

@@ -1,9 +1,11 @@
 //! `aliquot doctor` explains whether a limit is in force for a process, and if not, why.
 //!
 //! A limit needs four things: a share, the shim, a ledger and a working driver. `share` examines the first, `shim`
-//! the next two, and `machine` the last. `limits` then states what the process is held to. Each of them returns
+//! the next two, and `machine` the last. A floor also needs the `board`. `limits` then states what the process is held to. Each of them returns
 //! findings, which become the rows of the report.
 
+mod board;
+mod environment;
 mod finding;
 mod limits;
 mod machine;
@@ -32,6 +34,7 @@ enum Verdict {
     InForce,
     NotWorking,
     NoLimit,
+    Unknown,
 }
 
 impl Verdict {
@@ -39,6 +42,9 @@ impl Verdict {
         match self {
             Self::InForce => "A limit is in force.",
             Self::NotWorking => "A share is set, but it is not working: see FAIL above.",
+            Self::Unknown => {
+                "The process has the library, but has overwritten its environment, so its share cannot be read."
+            }
             Self::NoLimit => {
                 "No limit is in force. Use `aliquot run` or `aliquot docker`, or give the pod an aliquot.dev/memory annotation."
             }
@@ -62,17 +68,31 @@ fn examine(pid: Option<u32>) -> Result<(Vec<Finding>, Verdict)> {
     let is_this_process = pid.is_none();
     ensure!(is_this_process || process.proc_dir().exists(), "there is no process {}", process.0);
     let denied = || format!("cannot examine process {}; run this as the same user or as root", process.0);
-    let env = process.env().with_context(denied)?;
+    let mut env = process.env().with_context(denied)?;
     let is_shim_loaded = process.has_loaded(LIBRARY_FILE).with_context(denied)?;
 
-    let mut findings = share::list_sources(&env);
+    let mut findings = Vec::new();
+    if is_shim_loaded && !is_this_process && process.is_environment_overwritten() {
+        let text = "the process has overwritten its environment, so any variables that tighten its share are unknown";
+        findings.push(Finding::note("share", text));
+        match environment::run_of(process).and_then(|run| environment::from_record(process, &run)) {
+            Some(recorded) => env = recorded,
+            None if env.is_container() => {}
+            None => return Ok((findings, Verdict::Unknown)),
+        }
+    }
+
+    findings.extend(share::list_sources(&env));
     let sources = env.sources().ok();
     findings.extend(sources.iter().flat_map(|sources| share::list_ineffective(&env, sources)));
+    findings
+        .extend(sources.iter().filter(|it| it.is_tenant()).filter_map(|it| board::check(process, &env, it)));
 
     if sources.as_ref().is_some_and(|sources| !sources.is_tenant()) {
-        findings.push(share::explain_absence(process));
+        findings.push(share::explain_absence(environment::run_of(process).as_ref()));
         if is_this_process {
-            findings.extend([machine::list_cards(), machine::check_home()]);
+            findings.extend([machine::list_cards(), machine::check_home(), machine::check_shared_board()]);
+            findings.extend(machine::check_settings());
         }
         return Ok((findings, Verdict::NoLimit));
     }

@@ -1,14 +1,12 @@
 //! Lists the policies and variables that ask for a share, and points out the requests that have no effect.
 
 use aliquot_share::Share;
-use aliquot_share::effective::{ProcessEnv, Qos, Sources};
-use aliquot_share::locations::{BOARD_DIR, BOARD_VARIABLE, POLICY_DIR, POLICY_FILE, POLICY_VARIABLE};
+use aliquot_share::effective::{ProcessEnv, Sources};
+use aliquot_share::locations::{POLICY_DIR, POLICY_FILE, POLICY_VARIABLE};
 use aliquot_share::variables::Variables;
 
 use super::finding::Finding;
-use crate::host::home::Home;
-use crate::host::process::Process;
-use crate::host::runs::Register;
+use crate::host::tenants::Tenant;
 use crate::output;
 
 /// Returns what each policy and each set of variables asks for. It reads them one by one, so that a fault in one
@@ -49,35 +47,18 @@ fn list_variables(variables: &Variables) -> impl Iterator<Item = Finding> {
         .map(|(share, source)| Finding::ok("share", format!("{}, from {source}", output::share(share))))
 }
 
-/// Returns a note for each request that the shim ignores, or cannot carry out.
+/// Returns a note for each variable that the shim ignores.
 pub fn list_ineffective(env: &ProcessEnv, sources: &Sources) -> Vec<Finding> {
     let ignored = sources.variables.hami.ignored(&sources.policies, env.assigned_ledger().is_some());
-    ignored.map(|warning| Finding::note("share", warning)).chain(check_board(env, sources)).collect()
-}
-
-/// Returns a note if the process asks for a burst or a priority, and lacks the board that those need.
-fn check_board(env: &ProcessEnv, sources: &Sources) -> Option<Finding> {
-    if sources.requested_qos() == Qos::default() {
-        return None;
-    }
-    let text = match env.shared_board() {
-        Some(board) if env.resolve(&board).is_dir() => return None,
-        Some(board) => format!("{} does not exist, so the process cannot see other tenants", board.display()),
-        None => format!(
-            "there is no {BOARD_DIR} and {BOARD_VARIABLE} is not set, so burst and priority have no effect"
-        ),
-    };
-    Some(Finding::note("board", text))
+    ignored.map(|warning| Finding::note("share", warning)).collect()
 }
 
 /// Explains why a process has no share. It may never have had one, or it may have lost its run's variables.
-pub fn explain_absence(process: Process) -> Finding {
-    let register = Home::open().and_then(|home| Register::open(&home));
-    let runs = register.map(|register| register.live_runs()).unwrap_or_default();
-    let text = match runs.iter().find(|run| run.contains(process)) {
+pub fn explain_absence(run: Option<&Tenant>) -> Finding {
+    let text = match run {
         Some(run) => format!(
             "it was started under {}, but has lost {POLICY_VARIABLE}, as with `env -i` or `sudo`",
-            run.name
+            run.label
         ),
         None => format!("there is no {POLICY_DIR}/{POLICY_FILE}, and {POLICY_VARIABLE} is not set"),
     };

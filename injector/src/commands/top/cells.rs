@@ -19,7 +19,8 @@ pub type Gauge = [Span<'static>; 3];
 pub fn memory_gauge(tenant: &TenantStatus, card: &CardStatus, bar_width: usize) -> Gauge {
     let limit = tenant.memory_limit.map_or("all".into(), output::size);
     let text = format!(" {} / {limit}", output::size(tenant.memory_used));
-    let fraction = tenant.memory_used.0 as f64 / tenant.memory_limit.unwrap_or(card.total).0.max(1) as f64;
+    let whole = tenant.memory_limit.unwrap_or(card.total).0;
+    let fraction = if whole == 0 { 0.0 } else { tenant.memory_used.0 as f64 / whole as f64 };
     let colour = if fraction > 1.0 { Color::Red } else { colour_of(fraction) };
     gauge(fraction, colour, bar_width, format!("{text:MEMORY_TEXT_WIDTH$}"))
 }

@@ -13,6 +13,8 @@ use crate::host::cards::Cards;
 pub struct Snapshot {
     pub status: Status,
     pub readings: Vec<Reading>,
+    /// The names of the tenants whose ledgers the user may not read.
+    pub private: Vec<String>,
 }
 
 /// Holds what is remembered of each card from one snapshot to the next.
@@ -37,8 +39,9 @@ impl Meters {
             }
             meter.update(&reading);
             for tenant in tenants.iter().filter(|tenant| tenant.card == card.uuid) {
-                full.tenants
-                    .push(TenantEntry { status: tenant.clone(), time: meter.tenant_time(&tenant.name) });
+                let mut time = meter.tenant_time(&tenant.name);
+                time.is_private = snapshot.private.contains(&tenant.name);
+                full.tenants.push(TenantEntry { status: tenant.clone(), time });
             }
             full.cards.push(CardEntry { status: card, time: meter.card_time().clone() });
         }

@@ -12,6 +12,7 @@ mod screen;
 mod source;
 mod status;
 mod table;
+mod terminal;
 mod watch;
 
 use std::io::{self, IsTerminal, Write};

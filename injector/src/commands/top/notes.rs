@@ -23,7 +23,7 @@ pub fn lines(tenant: &TenantEntry, takers: &[Taker], width: usize) -> Vec<Line<'
         lines.extend(wrap(&text, width, Style::new().red()));
     }
     let is_running = status.is_enforced && status.memory_used > Bytes(0);
-    if is_running && status.cores_limit.is_some() && time.missed_seconds.is_none() {
+    if is_running && !time.is_private && status.cores_limit.is_some() && time.missed_seconds.is_none() {
         lines.extend(wrap("it does not report whether it falls short", width, Style::new().dim()));
     }
     lines

@@ -8,6 +8,8 @@ pub struct Rates {
     pub busy: Option<f64>,
     pub is_busy_estimated: bool,
     pub throttled: Option<f64>,
+    /// Whether the tenant's counters are known. Those of another user's tenant are not.
+    pub has_counters: bool,
 }
 
 impl Rates {
@@ -16,7 +18,9 @@ impl Rates {
         let counted = Self::from_counters(tenant, now, before).unwrap_or_default();
         // The agent of release 0.1 writes only the counters.
         let busy = tenant.time.busy_percent.or(counted.busy);
-        Self { busy, is_busy_estimated: tenant.time.is_busy_estimated, ..counted }
+        let has_counters = !tenant.time.is_private;
+        let throttled = counted.throttled.filter(|_| has_counters);
+        Self { busy, is_busy_estimated: tenant.time.is_busy_estimated, throttled, has_counters }
     }
 
     fn from_counters(tenant: &TenantEntry, now: &FullStatus, before: Option<&FullStatus>) -> Option<Self> {
@@ -29,8 +33,8 @@ impl Rates {
             |now: f64, then: f64| (now >= then).then(|| (100.0 * (now - then) / seconds).min(100.0));
         Some(Self {
             busy: tenant.busy_seconds.zip(earlier.busy_seconds).and_then(|(now, then)| percent(now, then)),
-            is_busy_estimated: false,
             throttled: percent(tenant.throttled_seconds, earlier.throttled_seconds),
+            ..Self::default()
         })
     }
 }

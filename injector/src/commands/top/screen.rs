@@ -2,6 +2,9 @@
 //! quit.
 
 use std::io;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use ratatui::DefaultTerminal;
@@ -11,18 +14,29 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
+use super::terminal;
 use super::watch::{INTERVAL, Watch};
 
 /// Takes over the terminal until the user quits, and then restores it.
 pub fn show(watch: &mut Watch) -> io::Result<()> {
-    let outcome = ratatui::try_init().and_then(|mut terminal| draw_until_quit(&mut terminal, watch));
-    ratatui::restore();
+    let must_redraw = terminal::give_back_at_any_end()?;
+    // Dropping the terminal prints an error if it has gone, and printing to a terminal that has gone panics.
+    let draw = |terminal| draw_until_quit(&mut ManuallyDrop::new(terminal), watch, must_redraw);
+    let outcome = ratatui::try_init().and_then(draw);
+    terminal::give_back();
     outcome
 }
 
-fn draw_until_quit(terminal: &mut DefaultTerminal, watch: &mut Watch) -> io::Result<()> {
+fn draw_until_quit(
+    terminal: &mut DefaultTerminal,
+    watch: &mut Watch,
+    must_redraw: &AtomicBool,
+) -> io::Result<()> {
     let (mut next_update, mut scroll, mut page_height) = (Instant::now() + INTERVAL, 0_usize, 0);
     loop {
+        if must_redraw.swap(false, Relaxed) {
+            terminal.resize(terminal.size()?.into())?;
+        }
         terminal.draw(|frame| {
             let [top, body] =
                 Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(frame.area());

@@ -1,4 +1,4 @@
-//! Chooses and reads the source of `top`'s figures: a node's agent, the user's own runs, or the tenant that this
+//! Chooses and reads the source of `top`'s figures: a node's agent, the machine's runs and containers, or the tenant that this
 //! process is in.
 
 use std::fs::OpenOptions;
@@ -16,9 +16,7 @@ use super::meters::Meters;
 use super::status;
 use crate::host::cards::Cards;
 use crate::host::home::Home;
-use crate::host::runs::Register;
-use crate::host::simulation;
-use crate::host::tenants::Tenant;
+use crate::host::{simulation, survey, tenants};
 
 /// An agent writes its status every second, so one that is older than this is from an agent that has stopped.
 pub const STALE_AFTER_MS: u64 = 10_000;
@@ -28,8 +26,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub enum Source {
     /// A status file, such as the one that a node's agent writes.
     File(PathBuf),
-    /// The user's runs on the real cards, or on one simulated machine.
-    Runs { cards: Cards, register: Register, simulated_machine: Option<PathBuf> },
+    /// The runs and containers on the real cards, or on one simulated machine.
+    Runs { cards: Cards, home: Home, simulated_machine: Option<PathBuf> },
     /// The tenant that this process is in, which sees only itself.
     OwnTenant { cards: Cards, env: ProcessEnv },
 }
@@ -49,12 +47,13 @@ impl Source {
         if env.variable(aliquot_simulator::DIR_VARIABLE).is_some() {
             return Self::simulated(None);
         }
-        let register = Register::open(&Home::open()?)?;
+        let home = Home::open()?;
         let no_driver = match Cards::open(None) {
-            Ok(cards) => return Ok(Self::Runs { cards, register, simulated_machine: None }),
+            Ok(cards) => return Ok(Self::Runs { cards, home, simulated_machine: None }),
             Err(error) => error,
         };
-        if let Some(machine) = register.live_runs().into_iter().find_map(|run| run.simulated_machine) {
+        let mut own = survey::all_tenants(&home).into_iter().filter(|tenant| tenant.is_own);
+        if let Some(machine) = own.find_map(|tenant| tenant.identity.simulated_machine) {
             return Self::simulated(Some(machine));
         }
         match node {
@@ -64,16 +63,12 @@ impl Source {
         }
     }
 
-    /// Returns the user's runs on the simulated machine in `dir`, or else on the one that `--simulate` uses.
+    /// Returns the tenants of the simulated machine in `dir`, or else on the one that `--simulate` uses.
     pub fn simulated(dir: Option<PathBuf>) -> Result<Self> {
         let home = Home::open()?;
-        // The register holds canonical paths.
+        // The records hold canonical paths.
         let machine = simulation::choose_machine(&home, dir)?.canonicalize()?;
-        Ok(Self::Runs {
-            cards: Cards::open(Some(&machine))?,
-            register: Register::open(&home)?,
-            simulated_machine: Some(machine),
-        })
+        Ok(Self::Runs { cards: Cards::open(Some(&machine))?, home, simulated_machine: Some(machine) })
     }
 
     /// Returns a few words that name the source.
@@ -81,7 +76,7 @@ impl Source {
         match self {
             Self::File(path) if path == Path::new(NODE_STATUS) => "this node".into(),
             Self::File(path) => path.display().to_string(),
-            Self::Runs { .. } => "your runs".into(),
+            Self::Runs { .. } => "this machine".into(),
             Self::OwnTenant { .. } => "inside a tenant".into(),
         }
     }
@@ -90,10 +85,12 @@ impl Source {
     pub fn read(&self, meters: &mut Meters) -> Result<FullStatus> {
         match self {
             Self::File(path) => read_file(path),
-            Self::Runs { cards, register, simulated_machine } => {
-                let snapshot =
-                    status::of_runs(cards.read()?, &Tenant::read_all(register, simulated_machine.as_deref()));
-                Ok(meters.measure(snapshot, cards))
+            Self::Runs { cards: nvml, home, simulated_machine } => {
+                let cards = nvml.read()?;
+                let mut tenants =
+                    tenants::on_cards(survey::all_tenants(home), &cards, simulated_machine.as_deref());
+                tenants.retain(|tenant| tenant.run.is_some() || tenant.share.is_some());
+                Ok(meters.measure(status::of_runs(cards, &tenants), nvml))
             }
             Self::OwnTenant { cards, env } => {
                 Ok(meters.measure(status::of_own_tenant(cards.read()?, env)?, cards))

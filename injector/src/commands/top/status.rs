@@ -22,22 +22,24 @@ pub fn unix_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
-/// Returns the status of the user's runs, as seen from outside them.
+/// Returns the status of the runs and containers, as seen from outside them.
 pub fn of_runs(cards: Vec<Card>, tenants: &[Tenant]) -> Snapshot {
-    let is_only_card = cards.len() == 1;
+    let has_one_card =
+        |tenant: &Tenant| cards.iter().filter(|it| tenant.identity.can_see(&it.status)).count() == 1;
+    let has_one_card = Vec::from_iter(tenants.iter().map(has_one_card));
     let readings = cards.iter().map(|card| reading(card, tenants)).collect();
     let mut status = empty_status();
     for Card { status: card, processes: mut unmanaged, .. } in cards {
         unmanaged.retain(|(process, _)| process.has_loaded(LIBRARY_FILE).is_ok_and(|is_loaded| !is_loaded));
         let mut rows = Vec::new();
-        for tenant in tenants {
+        for (tenant, has_one_card) in tenants.iter().zip(&has_one_card) {
             // A child that has not loaded the shim is missing from the ledger, so its memory comes from NVML.
-            let own_unmanaged = unmanaged.iter().filter(|(process, _)| tenant.run.contains(*process));
+            let own_unmanaged = unmanaged.iter().filter(|(process, _)| tenant.identity.contains(*process));
             let unmanaged_bytes: u64 = own_unmanaged.map(|(_, held)| held.0).sum();
             let usage = tenant.usage_on(card.uuid);
-            // A run that has used no card yet can be placed only if the machine has just one.
-            if usage.is_some() || unmanaged_bytes > 0 || is_only_card {
-                let mut row = row(&tenant.run.name, card.uuid, tenant.cap_on(&card), tenant.cores(), usage);
+            // A run that has used no card yet can be placed only if it can see just one.
+            if usage.is_some() || unmanaged_bytes > 0 || (*has_one_card && tenant.identity.can_see(&card)) {
+                let mut row = row(&tenant.label, card.uuid, tenant.cap_on(&card), tenant.cores(), usage);
                 row.memory_used.0 = row.memory_used.0.saturating_add(unmanaged_bytes);
                 row.memory_peak = row.memory_peak.max(row.memory_used);
                 row.is_enforced = unmanaged_bytes == 0;
@@ -46,7 +48,8 @@ pub fn of_runs(cards: Vec<Card>, tenants: &[Tenant]) -> Snapshot {
         }
         add_card(&mut status, card, rows);
     }
-    Snapshot { status, readings }
+    let private = tenants.iter().filter(|it| it.is_private()).map(|it| it.label.clone()).collect();
+    Snapshot { status, readings, private }
 }
 
 /// Returns a card's processes and tenants, as the meters need them.
@@ -58,11 +61,11 @@ fn reading(card: &Card, tenants: &[Tenant]) -> Reading {
             holders.any(|holder| holder.driver_pid == Some(process.0))
         };
         let member = tenants.iter().find(is_in_ledger);
-        let tenant = member.or_else(|| tenants.iter().find(|tenant| tenant.run.contains(process)));
+        let tenant = member.or_else(|| tenants.iter().find(|tenant| tenant.identity.contains(process)));
         // A ledger may lack the driver's PID, or have the one that the driver shows inside a container.
         let is_managed =
             member.is_some() || tenant.is_some() && process.has_loaded(LIBRARY_FILE).unwrap_or(true);
-        let (tenant, command) = (tenant.map(|tenant| tenant.run.name.clone()), process.command());
+        let (tenant, command) = (tenant.map(|tenant| tenant.label.clone()), process.command());
         ProcessReading { pid: process.0, command, tenant, is_managed, sampled: None }
     };
     let processes = card.processes.iter().map(|(process, _)| process).chain(&card.graphics_processes);
@@ -101,7 +104,7 @@ pub fn of_own_tenant(cards: Vec<Card>, env: &ProcessEnv) -> Result<Snapshot> {
             add_card(&mut status, card, vec![row]);
         }
     }
-    Ok(Snapshot { status, readings })
+    Ok(Snapshot { status, readings, private: Vec::new() })
 }
 
 fn empty_status() -> Status {

@@ -98,12 +98,14 @@ impl Columns {
         line.extend(cells::memory_gauge(tenant, card, self.bar));
         line.push_span("  ");
         line.extend(cells::cores_gauge(tenant, rates, self.bar));
-        let (throttled, refused) = (cells::percent(rates.throttled), tenant.refused.min(MAX_REFUSED_SHOWN));
+        let counter = |text: String| if rates.has_counters { text } else { "-".into() };
+        let throttled = cells::percent(rates.throttled);
+        let refused = counter(tenant.refused.min(MAX_REFUSED_SHOWN).to_string());
         line.push_span(cells::highlight_if(is_throttled(rates), format!("{throttled:>THROTTLED_WIDTH$}")));
-        line.push_span(cells::highlight_if(refused > 0, format!("{refused:>REFUSED_WIDTH$}")));
+        line.push_span(cells::highlight_if(tenant.refused > 0, format!("{refused:>REFUSED_WIDTH$}")));
         if self.has_totals {
-            let (peak, waited) =
-                (output::size(tenant.memory_peak), output::duration(tenant.throttled_seconds));
+            let [peak, waited] =
+                [output::size(tenant.memory_peak), output::duration(tenant.throttled_seconds)].map(counter);
             line.push_span(format!("{peak:>PEAK_WIDTH$}{waited:>WAITED_WIDTH$}"));
         }
         line
@@ -116,7 +118,10 @@ fn card_lines(card: &CardEntry, width: usize) -> Vec<Line<'static>> {
     let title = format!("Card {}: {}", card.index, card.model);
     let figures: [Option<Span>; 7] = [
         Some(cells::fit(&title, cells::width_of(&title).min(width)).bold().cyan()),
-        Some(format!("{} / {} used", output::size(card.used), output::size(card.total)).into()),
+        Some(match card.total.0 {
+            0 => "no memory figures, as with unified memory".into(),
+            _ => format!("{} / {} used", output::size(card.used), output::size(card.total)).into(),
+        }),
         Some(format!("{} and {:.0} cores allotted", output::size(card.allotted), card.allotted_cores).into()),
         card.utilisation.map(|percent| format!("{percent}% busy").into()),
         unmanaged.map(|percent| format!("~{percent:.0}% outside aliquot").yellow()),
@@ -145,7 +150,8 @@ fn narrow_lines(tenant: &TenantStatus, card: &CardStatus, rates: Rates, width: u
     };
     let throttled =
         cells::highlight_if(is_throttled(rates), format!("{} throttled", cells::percent(rates.throttled)));
-    let refused = cells::highlight_if(tenant.refused > 0, format!("{} refused", tenant.refused));
+    let refused = if rates.has_counters { tenant.refused.to_string() } else { "-".into() };
+    let refused = cells::highlight_if(tenant.refused > 0, format!("{refused} refused"));
     [
         format!(" {}", cells::fit(&tenant.name, width.saturating_sub(1))).bold().into(),
         labelled(MEMORY_LABEL, cells::memory_gauge(tenant, card, bar)),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use aliquot_share::Bytes;
 use aliquot_share::attribution::FullStatus;
+use aliquot_share::status::CardStatus;
 use anyhow::Result;
 use ratatui::style::Stylize;
 use ratatui::text::Line;
@@ -57,7 +58,8 @@ impl Watch {
     /// Returns whether the first status lacks figures that a second reading would add. A status file already has them,
     /// and a card on which nobody holds memory has nothing to measure.
     pub fn needs_second_reading(&self) -> bool {
-        let is_in_use = self.latest.cards.iter().any(|card| card.status.used > Bytes(0));
+        let may_be_in_use = |card: &CardStatus| card.used > Bytes(0) || card.total == Bytes(0);
+        let is_in_use = self.latest.cards.iter().any(|card| may_be_in_use(&card.status));
         is_in_use && !matches!(self.source, Source::File(_))
     }
 

@@ -1,0 +1,154 @@
+//! The rules for a new or changed share: its name must be free, it must be within its owner's maximums, and the card
+//! should have room for it.
+
+use aliquot_share::{Memory, Priority, Share};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::room;
+use super::settings::{Allowance, Overbooking, SETTINGS_FILE, Settings};
+use crate::host::cards::Cards;
+use crate::host::home::Home;
+use crate::host::identity::Identity;
+use crate::host::tenants::{self, Tenant};
+use crate::host::user::User;
+
+/// Describes a new tenant's share, or a change to the share of a tenant that is going.
+pub struct Change<'a> {
+    /// The home that has the tenant's record.
+    pub home: &'a Home,
+    pub identity: &'a Identity,
+    /// The share until now, or `None` for a new tenant.
+    pub old: Option<Share>,
+    pub new: Share,
+}
+
+impl Change<'_> {
+    /// Returns whether `tenant` is the one whose share this is.
+    pub fn is_about(&self, tenant: &Tenant) -> bool {
+        tenant.home == *self.home
+            && (&tenant.identity.id, &tenant.identity.name) == (&self.identity.id, &self.identity.name)
+    }
+
+    /// Returns whether the new share could allow more than the old one.
+    pub fn may_be_a_raise(&self) -> bool {
+        let (Some(old), new) = (self.old, self.new) else { return false };
+        let more_cores = old.cores.is_some_and(|old| new.cores.is_none_or(|new| new > old));
+        may_be_more(old.memory, new.memory)
+            || more_cores
+            || new.burst && !old.burst
+            || new.priority > old.priority
+    }
+
+    /// Returns the parts of the new share that may need more of a card than the old share has booked.
+    fn to_book(&self) -> Share {
+        let (old, new) = (self.old.unwrap_or_default(), self.new);
+        Share {
+            memory: new.memory.filter(|_| old.memory.is_none() || may_be_more(old.memory, new.memory)),
+            cores: new.cores.filter(|_| new.cores > old.cores),
+            ..Share::default()
+        }
+    }
+}
+
+/// Returns whether `new` could allow more memory than `old`. A change between a size and a percentage could, because
+/// the two cannot be compared without a card.
+fn may_be_more(old: Option<Memory>, new: Option<Memory>) -> bool {
+    match (old, new) {
+        (None, _) => false,
+        (Some(Memory::Size(old)), Some(Memory::Size(new))) => new > old,
+        (Some(Memory::Part(old)), Some(Memory::Part(new))) => new > old,
+        _ => true,
+    }
+}
+
+/// Fails if the change is refused. Otherwise it returns the warning that the user should get, if any.
+pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Result<Option<String>> {
+    require_free_name(change, &tenants)?;
+    // A nested run is bounded by the outer share, which is already booked.
+    if change.identity.is_nested {
+        return Ok(None);
+    }
+    // The maximums do not bind root when it changes another user's share.
+    let is_bound = change.home.owner == User::current();
+    let allowance = if is_bound { settings.allowance(change.home.owner) } else { Allowance::default() };
+    let by_settings = || format!("{SETTINGS_FILE} does not allow this share");
+    require_allowed_kind(change, allowance).with_context(by_settings)?;
+
+    let (old, wanted) = (change.old.unwrap_or_default(), change.to_book());
+    let raised =
+        Share { memory: old.memory.and(wanted.memory), cores: old.cores.and(wanted.cores), ..wanted };
+    let max_memory = wanted.memory.zip(allowance.max_memory());
+    let max_cores = wanted.cores.zip(allowance.max_cores());
+    let must_know = settings.overbooking == Some(Overbooking::Refuse)
+        || raised != Share::default()
+        || max_memory.is_some()
+        || max_cores.is_some();
+
+    // Starting NVML can take a second, so a lone tenant is spared that.
+    let machine = change.identity.simulated_machine.as_deref();
+    let is_neighbour =
+        |it: &Tenant| !change.is_about(it) && it.identity.simulated_machine.as_deref() == machine;
+    if wanted == Share::default() || !(must_know || tenants.iter().any(is_neighbour)) {
+        return Ok(None);
+    }
+    let all = match Cards::open(machine).and_then(|cards| cards.read()) {
+        Ok(all) if must_know || !all.is_empty() => all,
+        Err(error) if must_know => return Err(error.context("cannot tell whether the card has room")),
+        _ => return Ok(None),
+    };
+    let tenants = tenants::on_cards(tenants, &all, machine);
+    let (own, others): (Vec<_>, Vec<_>) = tenants.iter().partition(|tenant| change.is_about(tenant));
+    let owners = Vec::from_iter(others.iter().copied().filter(|it| it.home.owner == change.home.owner));
+    let cards = room::Cards { all: &all, identity: change.identity, own: own.first().copied() };
+
+    let within_maximums = |place: &room::Place| {
+        max_memory.map_or(Ok(()), |(memory, max)| place.require_memory_within(memory, max))?;
+        max_cores.map_or(Ok(()), |(cores, max)| place.require_cores_within(cores, max))
+    };
+    if max_memory.is_some() || max_cores.is_some() {
+        cards.require(&owners, within_maximums).with_context(by_settings)?;
+    }
+
+    let has_room = |place: &room::Place| place.require_room(old, wanted);
+    let mut shortage = cards.require(&others, has_room);
+    match settings.overbooking {
+        Some(Overbooking::Refuse) if shortage.is_err() => {
+            return shortage.map(|()| None).with_context(by_settings);
+        }
+        // With no setting, a raise must still fit beside its owner's other shares, and all the memory that is held.
+        None if raised != Share::default() => {
+            cards.require(&owners, |place| place.require_room(old, raised))?
+        }
+        _ => {}
+    }
+    if change.old.is_none() {
+        shortage = shortage.and_then(|()| cards.require_on_first(&others, has_room));
+    }
+    Ok(shortage.err().map(|shortage| format!("{shortage}, so it is overbooked and shares may fall short")))
+}
+
+fn require_free_name(change: &Change, tenants: &[Tenant]) -> Result<()> {
+    let has_the_name = |other: &&Tenant| {
+        other.is_own && other.identity.is_named && other.identity.name == change.identity.name
+    };
+    match tenants.iter().filter(|other| !change.is_about(other)).find(has_the_name) {
+        Some(other) if change.identity.is_named && change.old.is_none() => {
+            bail!("a run called {} is still going; it began as PID {}", other.label, other.pid())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the change gains high priority or drops a limit, and the allowance forbids that.
+fn require_allowed_kind(change: &Change, allowance: Allowance) -> Result<()> {
+    let (old, new) = (change.old.unwrap_or_default(), change.new);
+    let gains_high = new.priority == Priority::High && old.priority != Priority::High;
+    ensure!(!gains_high || allowance.allows_high_priority(), "you may not use high priority");
+    if let Some(max) = allowance.max_memory().filter(|_| old.memory.is_some() && new.memory.is_none()) {
+        bail!("you may have at most memory {max}");
+    }
+    if let Some(max) = allowance.max_cores().filter(|_| old.cores.is_some() && new.cores.is_none()) {
+        bail!("you may have at most cores {max}");
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! `aliquot compose` runs Docker Compose, and makes each service that has a share in its labels one tenant.
+//!
+//! `project` reads the command line and asks Compose for the services, and `labels` reads their shares. This module
+//! books them, writes one more Compose file that adds their mounts, and then replaces itself with Compose.
+
+mod labels;
+mod project;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use aliquot_share::Share;
+use aliquot_share::locations::{LEDGER_DIR, LEDGER_DIR_BYTES};
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+
+use self::project::{CommandLine, Project};
+use crate::booking::{self, Change, Settings};
+use crate::host::container::{self, ID_LABEL, Mount};
+use crate::host::home::Home;
+use crate::host::identity::Identity;
+use crate::host::runs::Run;
+use crate::host::user::User;
+use crate::host::{board, cleanup, exec, files, simulation, survey};
+use crate::output;
+
+const MOUNTS_FILE: &str = "compose.json";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Use a simulated 16Gi card that all your runs share, or the simulated machine in DIR
+    #[arg(long, value_name = "DIR", require_equals = true)]
+    simulate: Option<Option<PathBuf>>,
+
+    /// What you would type after `docker compose`
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+/// Becomes Compose, and so returns only if that fails.
+pub fn run(options: Options) -> Result<()> {
+    let mut line = CommandLine::read(&options.arguments);
+    if line.starts_containers() {
+        line.name_default_files();
+        if let Some(file) = prepare(&Project::read(&line)?, options.simulate)? {
+            line.add_file(file);
+        }
+    }
+    Err(exec::replace_this_process(line.command()))
+}
+
+/// Books the shares of the services that are about to start. Returns the file with their mounts, if any has a share.
+fn prepare(project: &Project, simulate: Option<Option<PathBuf>>) -> Result<Option<PathBuf>> {
+    let (own_home, home, settings) = (Home::open()?, container::open_home()?, Settings::read()?);
+    let machine = simulate.map(|dir| simulation::choose_machine(&own_home, dir)).transpose()?;
+    let shares = shares_of(project, &settings)?;
+    if shares.is_empty() {
+        output::warn(format!(
+            "no service has the label {} or {}, so nothing is limited",
+            labels::MEMORY,
+            labels::CORES
+        ));
+        return Ok(None);
+    }
+    container::warn_if_inside_a_tenant();
+    cleanup::after_containers(&home);
+    let board = board::choose(&home, machine.as_deref())?;
+
+    // Every service with a share gets its mounts. If one starts that was not expected to, it cannot run unlimited.
+    let (mut services, mut folder) = (Map::new(), None);
+    for (service, share) in shares {
+        let identity = Identity {
+            // The ID is the same at every start, because Compose replaces a container whose mounts have changed.
+            id: format!("{}.{}.{service}", home.owner.0, project.name),
+            visible_cards: project.services[service].cards(),
+            ..Identity::new(Some(format!("{}-{service}", project.name)), String::new(), machine.as_deref())
+        };
+        let run = container::record(&home, identity)?;
+        let mut mounts = container::mounts(&home, &run, &board)?;
+        if let Some(machine) = &machine {
+            mounts.extend(container::simulator_mounts(&home, machine)?);
+        }
+        services.insert(service.to_owned(), additions(&run, &mounts));
+        if project.starting.contains(service) {
+            book(&own_home, &home, &settings, &run, share).with_context(|| format!("service {service}"))?;
+            folder.get_or_insert(home.containers_dir()?.join(&run.identity.id));
+        }
+    }
+    let Some(folder) = folder else { return Ok(None) };
+    // Compose would take a dollar sign for the start of a variable.
+    files::write(
+        &folder,
+        MOUNTS_FILE,
+        json!({"services": services}).to_string().replace('$', "$$").as_bytes(),
+    )?;
+    Ok(Some(folder.join(MOUNTS_FILE)))
+}
+
+/// Returns each service that has a share. The administrator's defaults also apply to one that only asks for a card.
+fn shares_of<'a>(project: &'a Project, settings: &Settings) -> Result<Vec<(&'a str, Share)>> {
+    let mut shares = Vec::new();
+    for (name, service) in &project.services {
+        let asked = labels::share(&service.labels).with_context(|| format!("service {name}"))?;
+        let asked = asked.or(service.asks_for_a_card().then(Share::default));
+        let share = asked.map(|share| settings.allowance(User::current()).complete(share));
+        shares.extend(share.filter(|share| *share != Share::default()).map(|share| (name.as_str(), share)));
+    }
+    Ok(shares)
+}
+
+/// Books a service's share. If the service is running, this changes its share, as `aliquot set` would.
+fn book(own_home: &Home, home: &Home, settings: &Settings, run: &Run, share: Share) -> Result<()> {
+    let mut change = Change { home, identity: &run.identity, old: None, new: share };
+    change.old = survey::all_tenants(own_home).iter().find(|it| change.is_about(it)).and_then(|it| it.share);
+    booking::book(own_home, settings, &change, || container::write(home, run, share))
+}
+
+/// Returns what aliquot adds to a service, in the format of a Compose file.
+fn additions(run: &Run, mounts: &[Mount]) -> Value {
+    let (mut volumes, mut tmpfs) = (Vec::new(), Vec::new());
+    for mount in mounts {
+        match mount {
+            Mount::Bind { source, target, is_read_only } => {
+                volumes.push(
+                    json!({"type": "bind", "source": source, "target": target, "read_only": is_read_only}),
+                );
+            }
+            Mount::Volatile { source, target } => volumes.push(format!("{source}:{target}").into()),
+            Mount::LedgerInMemory => tmpfs.push(format!("{LEDGER_DIR}:mode=1777,size={LEDGER_DIR_BYTES}")),
+        }
+    }
+    json!({"labels": {ID_LABEL: run.identity.id}, "volumes": volumes, "tmpfs": tmpfs})
+}

@@ -1,0 +1,54 @@
+//! The machine's users, and how root acts for one of them.
+
+use std::fmt;
+
+use nix::unistd::{self, Gid, Uid};
+
+/// The group that stands in for that of a user who is not in the user database.
+const NO_GROUP: u32 = 65534;
+
+/// Identifies a user by their user ID. It is displayed as their login name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct User(pub u32);
+
+impl User {
+    /// Returns the user who runs this command.
+    pub fn current() -> Self {
+        Self(Uid::effective().as_raw())
+    }
+
+    pub fn is_root(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Runs `work` with this user's rights to files. For any user but the current one, that needs root.
+    ///
+    /// Root does all its work in a user's folders this way. The user could otherwise plant a link there, and have root
+    /// read or overwrite any file.
+    pub fn act<T>(self, work: impl FnOnce() -> T) -> T {
+        if self == Self::current() {
+            return work();
+        }
+        // Root's own groups would open files to the user too, and root has no need of them.
+        let _ = unistd::setgroups(&[]);
+        let group = unistd::setfsgid(self.entry().map_or(Gid::from_raw(NO_GROUP), |entry| entry.gid));
+        let user = unistd::setfsuid(Uid::from_raw(self.0));
+        let result = work();
+        unistd::setfsuid(user);
+        unistd::setfsgid(group);
+        result
+    }
+
+    fn entry(self) -> Option<unistd::User> {
+        unistd::User::from_uid(Uid::from_raw(self.0)).ok().flatten()
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.entry() {
+            Some(entry) => f.write_str(&entry.name),
+            None => write!(f, "{}", self.0),
+        }
+    }
+}
