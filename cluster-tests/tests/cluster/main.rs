@@ -9,6 +9,7 @@ mod agent;
 mod availability;
 mod chart;
 mod containers;
+mod docker;
 mod floors;
 mod guards;
 mod helpers;

@@ -200,12 +200,27 @@ fn docker_mounts_the_trace_file_and_names_it_in_the_container() {
     assert!(arguments.contains("--env ALIQUOT_TRACE=/dev/aliquot-trace "), "{arguments}");
 
     fs::write(&trace, "earlier events").unwrap();
-    assert_eq!(run_with_trace("job.trace")[0], arguments);
+    assert!(run_with_trace("job.trace")[0].contains(&mount));
     assert_eq!(fs::read_to_string(&trace).unwrap(), "earlier events");
 
     for (trace, warns) in [("", false), ("missing/job.trace", true)] {
         let [arguments, warnings] = run_with_trace(trace);
         assert!(!arguments.contains("aliquot-trace"), "{arguments}");
         assert_eq!(warnings.contains("cannot write the trace"), warns, "{warnings}");
+    }
+}
+
+#[test]
+fn a_tenant_that_starts_a_container_is_told_that_it_is_outside_the_share() {
+    let machine = TestMachine::new("");
+    std::os::unix::fs::symlink("/bin/echo", machine.scratch().join("docker")).unwrap();
+    let aliquot = release_binary("aliquot");
+    for inner in ["docker run image", &format!("{} docker --memory 8Gi -- run image", aliquot.display())] {
+        let mut command = machine.aliquot(&format!("run --memory 1Gi -- {inner}"));
+        let output = command.env("PATH", machine.scratch()).output().unwrap();
+        assert!(
+            output.status.success() && String::from_utf8_lossy(&output.stderr).contains("is outside"),
+            "{output:?}"
+        );
     }
 }

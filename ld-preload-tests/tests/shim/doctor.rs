@@ -69,6 +69,22 @@ fn doctor_examines_a_running_process() {
     assert!(failure_of(&mut machine.aliquot("doctor --pid 4999999")).1.contains("there is no process"));
 }
 
+#[test]
+fn doctor_finds_the_share_of_a_process_that_has_overwritten_its_environment_or_says_that_it_cannot() {
+    let machine = TestMachine::new("");
+    // Perl overwrites the environment that the kernel shows when a program sets its title.
+    let script = r#"$0 = "worker " . "x" x 50000; $| = 1; print "0\n" while <STDIN>"#;
+    let (mut in_a_run, mut unrecorded) =
+        (machine.aliquot("run --memory 1Gi -- perl"), machine.tenant("--cores 5").command("perl"));
+    for (perl, is_in_force, words) in
+        [(&mut in_a_run, true, "memory 1Gi"), (&mut unrecorded, false, "its share cannot be read")]
+    {
+        let mut worker = Probe::start(perl.args(["-e", script]));
+        worker.status("ready");
+        assert_says(&mut machine.aliquot(&format!("doctor --pid {}", worker.pid())), is_in_force, words);
+    }
+}
+
 /// Returns the text of the `limits` rows that `doctor` prints inside a tenant, and whether it finds a limit in force.
 fn limits_by_doctor(tenant: &Tenant) -> (Vec<String>, bool) {
     let output = tenant.command(release_binary("aliquot")).arg("doctor").output().unwrap();

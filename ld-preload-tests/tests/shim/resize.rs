@@ -1,4 +1,4 @@
-//! `aliquot set` changes the share of a run that was started with `aliquot run --name`.
+//! `aliquot set` changes the share of a run while it runs.
 
 use std::process::{Command, Stdio};
 
@@ -69,7 +69,14 @@ fn a_tenant_can_cut_its_share_and_cannot_raise_it_even_with_its_variables_gone()
             .arg(release_binary("aliquot"));
         command
     };
-    for raise in ["--memory 3Gi", "--memory 90%", "--memory none", "--memory 1Gi --cores 31"] {
+    for raise in [
+        "--memory 3Gi",
+        "--memory 90%",
+        "--memory none",
+        "--memory 1Gi --cores 31",
+        "--burst",
+        "--priority high",
+    ] {
         assert_refused(&mut inside(raise), "cannot be raised from inside");
     }
     assert!(stdout_of(&mut inside("--memory 1Gi")).contains("memory 1Gi, cores 30%"));
@@ -84,12 +91,14 @@ fn a_name_belongs_to_one_live_run_and_mistakes_are_explained() {
         ("run --name job --cores 30 -- true", "job is still going"),
         ("run --name ../job --cores 30 -- true", "a name starts with a letter"),
         ("set jbo --cores 20", "those with a name are job"),
-        (&format!("set probe-{pid} --cores 20"), "started without --name"),
+        ("set job --cores none --burst", "needs a cores share"),
         ("set job", "--memory"),
         ("set job --memory 4096", "\"4096Mi\""),
     ] {
         assert_refused(&mut machine.aliquot(words), cause);
     }
+    let changed = stdout_of(&mut set(&machine, &format!("probe-{pid} --burst --priority low")));
+    assert!(changed.contains("cores 30%, burst, low priority"), "{changed}");
     drop(named);
     assert_refused(&mut set(&machine, "job --cores 20"), "no run of yours");
     stdout_of(&mut machine.aliquot("run --name job --cores 30 -- true"));

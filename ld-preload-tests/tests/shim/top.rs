@@ -93,3 +93,12 @@ fn on_a_node_top_shows_the_agents_status_while_that_is_fresh() {
         assert_eq!(status_of(&mut node).cards[0].model, model);
     }
 }
+
+#[test]
+fn a_card_with_unified_memory_is_shown_with_its_tenants_and_the_cause_of_the_missing_figures() {
+    let machine =
+        TestMachine::new("--models GB10 --unsupported nvmlDeviceGetMemoryInfo,nvmlDeviceGetMemoryInfo_v2");
+    let _probe = machine.run("--name job --memory 1Gi").with_context();
+    let screen = stdout_of(&mut machine.aliquot("top --once"));
+    assert!(["GB10", "unified memory", "/ 1.0 GiB"].iter().all(|part| screen.contains(part)), "{screen}");
+}
