@@ -29,4 +29,6 @@ pub use layout::{MAX_CARDS, MAX_PROCESSES};
 pub use member::Member;
 
 #[cfg(test)]
+mod file_tests;
+#[cfg(test)]
 mod tests;
