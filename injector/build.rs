@@ -21,7 +21,9 @@ fn variable(name: &str) -> String {
 }
 
 fn main() {
-    for source in ["portable-link", "share", "shim", "simulator", "Cargo.toml", "Cargo.lock"] {
+    for source in
+        ["portable-link", "share/src", "share/Cargo.toml", "shim", "simulator", "Cargo.toml", "Cargo.lock"]
+    {
         println!("cargo::rerun-if-changed=../{source}");
     }
 

@@ -19,9 +19,9 @@ pub const SETTINGS_FILE: &str = "/etc/aliquot/workstation.yaml";
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub overbooking: Option<Overbooking>,
-    everyone: Allowance,
-    /// Each key is a login name or a user ID.
-    users: BTreeMap<String, Allowance>,
+    everyone: Option<Allowance>,
+    /// Each key is a login name or a user ID. A key with nothing under it has the value `None`.
+    users: Option<BTreeMap<String, Option<Allowance>>>,
 }
 
 /// Says what happens to a share for which a card has no room.
@@ -80,9 +80,10 @@ impl Settings {
 
     /// Returns the settings for `user`. Those that their own entry leaves out are everyone's.
     pub fn allowance(&self, user: User) -> Allowance {
-        let entry = || self.users.get(&user.to_string()).or_else(|| self.users.get(&user.0.to_string()));
-        let own = (!self.users.is_empty()).then(entry).flatten().copied().unwrap_or_default();
-        let all = self.everyone;
+        let entry =
+            |users: &BTreeMap<_, _>| *users.get(&user.to_string()).or(users.get(&user.0.to_string()))?;
+        let own: Allowance = self.users.as_ref().and_then(entry).unwrap_or_default();
+        let all = self.everyone.unwrap_or_default();
         Allowance {
             default_memory: own.default_memory.or(all.default_memory),
             default_cores: own.default_cores.or(all.default_cores),

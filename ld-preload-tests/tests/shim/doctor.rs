@@ -73,7 +73,7 @@ fn doctor_examines_a_running_process() {
 fn doctor_finds_the_share_of_a_process_that_has_overwritten_its_environment_or_says_that_it_cannot() {
     let machine = TestMachine::new("");
     // Perl overwrites the environment that the kernel shows when a program sets its title.
-    let script = r#"$0 = "worker " . "x" x 50000; $| = 1; print "0\n" while <STDIN>"#;
+    let script = r#"$0 = "worker " . "x" x 50000; $| = 1; print "0 0 0 0\n" while <STDIN>"#;
     let (mut in_a_run, mut unrecorded) =
         (machine.aliquot("run --memory 1Gi -- perl"), machine.tenant("--cores 5").command("perl"));
     for (perl, is_in_force, words) in

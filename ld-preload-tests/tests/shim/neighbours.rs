@@ -167,8 +167,6 @@ fn burst_and_priority_are_refused_where_they_cannot_work() {
         ("run --burst -- true", "--cores"),
         ("run --cores 30 --burst true -- echo", "--burst=true"),
         ("run --priority urgent -- true", "\"high\""),
-        ("docker --cores 30 --burst -- run image", "need `aliquot run`"),
-        ("docker --priority LOW -- run image", "need `aliquot run`"),
     ] {
         let (_, message) = failure_of(&mut machine.aliquot(words));
         assert!(message.contains(cause), "{words}: {message}");

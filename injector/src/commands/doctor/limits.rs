@@ -3,7 +3,7 @@
 //! [`aliquot_share::effective`] computes them, as it does for the shim. This module only puts them into words.
 
 use aliquot_share::effective::{CardFacts, EffectiveLimits, Sources};
-use aliquot_share::{Bytes, Priority, Uuid};
+use aliquot_share::{Bytes, Percent, Priority, Uuid};
 
 use super::finding::Finding;
 use crate::host::cards::Cards;
@@ -56,6 +56,6 @@ fn describe_time(limits: &EffectiveLimits) -> String {
 fn restrains(limits: &EffectiveLimits) -> bool {
     limits.is_denied
         || limits.cap.is_some()
-        || !limits.cores.is_empty()
+        || limits.cores.iter().any(|cores| cores.0 < Percent::ALL)
         || limits.qos.priority == Priority::Low
 }

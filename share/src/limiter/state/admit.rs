@@ -122,9 +122,7 @@ impl State<'_> {
     fn wait_for_card(&mut self, now: Nanos, request: &Request) -> Wait {
         let waited = now.saturating_sub(request.asked_at);
         let max_queue = FloorKeeper::max_queue(now, &self.peers).filter(|_| !self.is_booked());
-        let has_ceiling =
-            self.account.share() < 1.0 || self.account.is_limited() && self.recent_peers(now) > 0;
-        if !request.can_collect || waited >= MAX_WAIT || !has_ceiling && max_queue.is_none() {
+        if !request.can_collect || waited >= MAX_WAIT || !self.account.is_limited() && max_queue.is_none() {
             return Ok(());
         }
         let is_timing = || self.queue.is_timing(|launch| launch.key.code == request.key.code);
