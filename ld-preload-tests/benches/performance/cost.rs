@@ -22,6 +22,9 @@ struct Work {
     cores: u32,
 }
 
+/// Stands for a tenant with no cores share, beside an idle one that has such a share.
+const BESIDE_A_BOOKING: u32 = 0;
+
 fn program() -> PathBuf {
     compile("cost.c", "cost", &["-O2"])
 }
@@ -30,7 +33,9 @@ impl Work {
     /// Runs the program, and returns its figure and its standard error. `tool` is a profiler's command line, or empty.
     fn run(self, limiter: &Limiter, tool: &str) -> (u64, String) {
         let machine = TestMachine::new(FREE_CALLS);
-        let mut command = limiter.tenant(&machine, self.cores).command("env");
+        let neighbour = (self.cores == BESIDE_A_BOOKING).then(|| limiter.tenant(&machine, 30).cuda());
+        let mut command =
+            limiter.tenant(&machine, if neighbour.is_some() { 100 } else { self.cores }).command("env");
         command.envs((0..500).map(|index| (format!("VARIABLE_{index}"), "value")));
         command.args(tool.split_whitespace()).current_dir(machine.scratch());
         let output = self.arguments(&mut command).output().unwrap();
@@ -117,7 +122,11 @@ pub fn print(limiters: &[Limiter]) {
         }
         print_added(&format!("{name}: ns"), "+100", limiters, 0, |it| work.least(it) as f64);
     }
-    for (name, cores) in [("As the runtime launches", 50), ("The same with no cores share", 100)] {
+    for (name, cores) in [
+        ("As the runtime launches", 50),
+        ("The same with no cores share", 100),
+        ("That beside a booked tenant", BESIDE_A_BOOKING),
+    ] {
         let work = Work { what: "runtime", count: 100_000, extra: 0, cores };
         print_added(&format!("{name}: instructions"), "", limiters, 0, |it| work.instructions(it));
         print_added(&format!("{name}: ns"), "+100", limiters, 0, |it| work.least(it) as f64);

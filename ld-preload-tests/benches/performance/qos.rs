@@ -1,4 +1,4 @@
-//! Measures the quality of service: how evenly a tenant is throttled, and how collectives, burst and priority behave.
+//! Measures the quality of service: how evenly a tenant is throttled, and how collectives, floors, burst and priority behave.
 //!
 //! Other limiters have no flags for burst and priority, so they are left out of those cases.
 
@@ -112,6 +112,16 @@ fn priority(server_flags: &str, trainer_flags: &str) -> [f64; 2] {
     [beside as f64 / solo as f64, share_over(&machine, &trainer, 2 * SECOND) / 0.7]
 }
 
+/// Returns what a busy tenant receives in its worst second, of the five after its busy neighbours have started.
+fn floor(flags: &str, neighbours: &[&str]) -> f64 {
+    let machine = TestMachine::new("");
+    let booked = start(&machine.tenant(flags), 0, "spin-kernel 1000 10");
+    sleep(SECOND);
+    let _neighbours =
+        Vec::from_iter(neighbours.iter().map(|it| start(&machine.tenant(it), 0, "spin-kernel 1000 10")));
+    (0..5).map(|_| share_over(&machine, &booked, SECOND)).fold(100.0, f64::min)
+}
+
 pub fn print(limiters: &[Limiter]) {
     print_heading("Smoothness", &["Case", "Goal"], limiters);
     print_row(
@@ -131,12 +141,28 @@ pub fn print(limiters: &[Limiter]) {
     }
 
     let own = &limiters[..2];
-    print_heading("Burst and priority", &["Case", "Goal"], own);
+    print_heading("Floors, burst and priority", &["Case", "Goal"], own);
     let only_with_aliquot = |figure: f64| {
         move |limiter: &Limiter| {
             if matches!(limiter, Limiter::Bare) { String::new() } else { format!("{figure:.0}") }
         }
     };
+    for (name, goal, flags, neighbours) in [
+        ("70 cores beside two tenants with only memory", "67", "--cores 70", &["--memory 1Gi"; 2][..]),
+        ("The same with a burst", "67", "--cores 70 --burst", &["--memory 1Gi"; 2]),
+        (
+            "30 cores of low priority beside one of high",
+            "27",
+            "--cores 30 --priority low",
+            &["--priority high"],
+        ),
+    ] {
+        print_row(
+            &[&format!("{name}: the worst second"), goal],
+            own,
+            only_with_aliquot(floor(flags, neighbours)),
+        );
+    }
     let [alone, given_back] = burst();
     print_row(&["A burst from 30 cores on an empty card", "95"], own, only_with_aliquot(alone));
     print_row(&["Until an owner has its 70 again, ms", "200"], own, only_with_aliquot(given_back));
