@@ -15,6 +15,7 @@ pub struct Cards<'a> {
     pub all: &'a [Card],
     pub identity: &'a Identity,
     pub own: Option<&'a Tenant>,
+    pub is_new: bool,
 }
 
 /// Holds one card, with the tenant's neighbours there.
@@ -25,12 +26,16 @@ pub struct Place<'a> {
 }
 
 impl<'a> Cards<'a> {
-    /// Runs `check` on every card that the tenant has used. If it has used none, one card that it can see must pass.
+    /// Runs `check` on every card that the tenant has used. A new tenant is checked on the card that a program
+    /// uses by default. For any other that has used no card yet, one card that it can see must pass.
     pub fn require(&self, others: &[&'a Tenant], check: impl Fn(&Place) -> Result<()>) -> Result<()> {
         let used = self.own.map(|own| &own.used_cards[..]).unwrap_or_default();
         if used.is_empty() {
-            let visible = self.all.iter().filter(|card| self.identity.can_see(&card.status));
-            let outcomes = visible.map(|card| check(&self.place(card, others)));
+            let mut visible =
+                Vec::from_iter(self.all.iter().filter(|card| self.identity.can_see(&card.status)));
+            visible.sort_by_key(|card| self.identity.position_of(&card.status));
+            visible.truncate(if self.is_new { 1 } else { usize::MAX });
+            let outcomes = visible.into_iter().map(|card| check(&self.place(card, others)));
             return outcomes
                 .reduce(|first, next| first.or_else(|error| next.map_err(|_| error)))
                 .unwrap_or_else(|| Err(anyhow!("cannot tell whether there is room: no card answers")));
@@ -40,16 +45,6 @@ impl<'a> Cards<'a> {
             let card = self.all.iter().find(|card| card.status.uuid == used.uuid).with_context(silent)?;
             check(&self.place(card, others))
         })
-    }
-
-    /// Runs `check` on the card that a program uses unless it chooses another.
-    pub fn require_on_first(
-        &self,
-        others: &[&'a Tenant],
-        check: impl Fn(&Place) -> Result<()>,
-    ) -> Result<()> {
-        let first = self.all.iter().find(|card| self.identity.can_see(&card.status));
-        first.map_or(Ok(()), |card| check(&self.place(card, others)))
     }
 
     fn place(&self, card: &'a Card, others: &[&'a Tenant]) -> Place<'a> {

@@ -92,14 +92,19 @@ pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Resu
         return Ok(None);
     }
     let all = match Cards::open(machine).and_then(|cards| cards.read()) {
-        Ok(all) if must_know || !all.is_empty() => all,
+        Ok(all) if must_know || all.iter().any(|card| change.identity.can_see(&card.status)) => all,
         Err(error) if must_know => return Err(error.context("cannot tell whether the card has room")),
         _ => return Ok(None),
     };
     let tenants = tenants::on_cards(tenants, &all, machine);
     let (own, others): (Vec<_>, Vec<_>) = tenants.iter().partition(|tenant| change.is_about(tenant));
     let owners = Vec::from_iter(others.iter().copied().filter(|it| it.home.owner == change.home.owner));
-    let cards = room::Cards { all: &all, identity: change.identity, own: own.first().copied() };
+    let cards = room::Cards {
+        all: &all,
+        identity: change.identity,
+        own: own.first().copied(),
+        is_new: change.old.is_none(),
+    };
 
     let within_maximums = |place: &room::Place| {
         max_memory.map_or(Ok(()), |(memory, max)| place.require_memory_within(memory, max))?;
@@ -110,7 +115,7 @@ pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Resu
     }
 
     let has_room = |place: &room::Place| place.require_room(old, wanted);
-    let mut shortage = cards.require(&others, has_room);
+    let shortage = cards.require(&others, has_room);
     match settings.overbooking {
         Some(Overbooking::Refuse) if shortage.is_err() => {
             return shortage.map(|()| None).with_context(by_settings);
@@ -120,9 +125,6 @@ pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Resu
             cards.require(&owners, |place| place.require_room(old, raised))?
         }
         _ => {}
-    }
-    if change.old.is_none() {
-        shortage = shortage.and_then(|()| cards.require_on_first(&others, has_room));
     }
     Ok(shortage.err().map(|shortage| format!("{shortage}, so it is overbooked and shares may fall short")))
 }

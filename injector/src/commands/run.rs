@@ -52,7 +52,7 @@ pub fn run(options: Options) -> Result<()> {
     if let Some(share) = share {
         warn_if_not_limited(program);
         // A container's processes all use the board that is mounted into it.
-        let board = (!env.is_container()).then(|| board::choose(&home, machine.as_deref())).transpose()?;
+        let board = (!env.is_container()).then(|| board::for_run(&home, machine.as_deref())).transpose()?;
         cleanup::after_runs(&home, board.as_deref());
         let run = Run { board, ..describe(&home, &env, options.share.name, program, machine.as_deref())? };
         register(&home, &settings, &run, share)?;

@@ -60,8 +60,9 @@ pub fn run(options: Options) -> Result<()> {
 
     let path = run.own_policy()?;
     // The lock keeps a change of the memory from undoing a change of the cores that is made at the same moment.
-    let _lock = home.owner.act(|| lock_folder_of(path)).with_context(|| format!("cannot change {label}"))?;
-    let policy = home.owner.act(|| Policy::read(path));
+    let _lock =
+        home.owner.act(|| lock(&run.lock_path(home)?)).with_context(|| format!("cannot change {label}"))?;
+    let policy = home.owner.act(|| Ok(Policy::read(path)?));
     let old = policy.with_context(|| format!("cannot read the policy {}", path.display()))?.share;
     let cores = options.cores.map_or(old.cores, |limit| limit.0);
     ensure!(
@@ -109,11 +110,11 @@ fn find<'a>(tenants: &'a [Tenant], name: &str) -> Result<&'a Tenant> {
     }
 }
 
-fn lock_folder_of(policy: &Path) -> Result<File> {
-    let (dir, began) = (File::open(policy.with_file_name("."))?, Instant::now());
+fn lock(path: &Path) -> Result<File> {
+    let (file, began) = (File::open(path)?, Instant::now());
     loop {
-        match dir.try_lock() {
-            Ok(()) => return Ok(dir),
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
             Err(TryLockError::Error(error)) => return Err(error.into()),
             Err(_) if began.elapsed() > LOCK_PATIENCE => {
                 bail!("another `aliquot set` of this tenant has not finished; it may have been stopped")

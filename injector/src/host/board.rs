@@ -16,21 +16,43 @@ use crate::output;
 /// All users' runs and containers share this board, so that they can take turns on the real cards.
 pub const SHARED_BOARD: &str = "/dev/shm/aliquot-board";
 
-/// Returns the board that the user's environment names, or else the one that all users share. If that cannot be used,
-/// it returns one that only this user's tenants share. The memory and cores limits hold even with no board.
-pub fn choose(home: &Home, simulated_machine: Option<&Path>) -> Result<PathBuf> {
-    let warn = |error: anyhow::Error, effect: &str| output::warn(format!("{effect}: {error:#}"));
-    // The path is absolute, so that it also holds for children in other folders.
-    if let Some(dir) = std::env::var_os(BOARD_VARIABLE).and_then(|dir| std::path::absolute(dir).ok()) {
-        if let Err(error) = open_named(&dir) {
-            warn(error, "this tenant cannot see other tenants, so it has no floor, burst or priority");
-        }
-        return Ok(dir);
+/// Returns the board for a run: the one that the user's environment names, or else the one that all users share. If
+/// that cannot be used, it returns one that only this user's runs share. Caps and ceilings hold even with no board.
+pub fn for_run(home: &Home, simulated_machine: Option<&Path>) -> Result<PathBuf> {
+    if let Some(dir) = named() {
+        return Ok(dir.unwrap_or_else(|unusable| unusable));
     }
     open_shared(simulated_machine).or_else(|error| {
-        warn(error, "floors, burst and priority will hold only among your own tenants");
+        output::warn(format!("floors, burst and priority will hold only among your own runs: {error:#}"));
         home.private_board_dir()
     })
+}
+
+/// Returns the board for a container. A container keeps its mounts for life, so it gets the shared board even while
+/// that needs repair.
+pub fn for_container(simulated_machine: Option<&Path>) -> Option<PathBuf> {
+    if let Some(dir) = named() {
+        return dir.ok();
+    }
+    if let Err(error) = open_shared(simulated_machine) {
+        output::warn(format!("the container may have no floor, burst or priority: {error:#}"));
+    }
+    Some(shared_path(simulated_machine)).filter(|dir| dir.symlink_metadata().is_ok_and(|it| it.is_dir()))
+}
+
+/// Returns the board that the user's environment names, if any. If it cannot be used, it is returned as the error.
+fn named() -> Option<Result<PathBuf, PathBuf>> {
+    // The path is absolute, so that it also holds for children in other folders.
+    let dir = std::path::absolute(std::env::var_os(BOARD_VARIABLE)?).ok()?;
+    let Err(error) = open_named(&dir) else { return Some(Ok(dir)) };
+    output::warn(format!(
+        "this tenant cannot see other tenants, so it has no floor, burst or priority: {error:#}"
+    ));
+    Some(Err(dir))
+}
+
+fn shared_path(simulated_machine: Option<&Path>) -> PathBuf {
+    simulated_machine.map_or(SHARED_BOARD.into(), |machine| machine.join("board"))
 }
 
 fn open_named(dir: &Path) -> Result<()> {
@@ -41,11 +63,13 @@ fn open_named(dir: &Path) -> Result<()> {
 
 /// Returns the board that all users share, which is created if need be. A simulated machine has its own.
 pub fn open_shared(simulated_machine: Option<&Path>) -> Result<PathBuf> {
-    let dir = simulated_machine.map_or(SHARED_BOARD.into(), |machine| machine.join("board"));
-    files::make_dir(&dir, OPEN_TO_ALL)?;
+    let dir = shared_path(simulated_machine);
     if User::current().is_root() {
+        // This removes only a file or a link that somebody has put in the board's place.
+        let _ = fs::remove_file(&dir);
         let _ = take_over(&dir);
     }
+    files::make_dir(&dir, OPEN_TO_ALL)?;
     ensure!(
         fs::symlink_metadata(&dir).is_ok_and(|it| it.is_dir() && it.mode() & 0o7777 == OPEN_TO_ALL),
         "the board {} is not open to all users; root can repair it with `aliquot doctor`",

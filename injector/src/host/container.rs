@@ -87,7 +87,7 @@ pub fn write(home: &Home, run: &Run, share: Share) -> Result<()> {
 }
 
 /// Returns the mounts that hold a container to its share.
-pub fn mounts(home: &Home, run: &Run, board: &Path) -> Result<Vec<Mount>> {
+pub fn mounts(home: &Home, run: &Run, board: Option<&Path>) -> Result<Vec<Mount>> {
     let shim = home.shim_dir()?;
     embedded::write_command(&shim)?;
     let mut mounts = vec![
@@ -96,11 +96,15 @@ pub fn mounts(home: &Home, run: &Run, board: &Path) -> Result<Vec<Mount>> {
         bind(parent(run.own_policy()?), POLICY_DIR, true)?,
         ledger_dir_on_host(run).map_or(Ok(Mount::LedgerInMemory), |dir| bind(dir, LEDGER_DIR, false))?,
     ];
-    // Docker's syntax for a folder that it may create has no way to quote a colon.
-    match text_of(board)? {
-        _ if !board.is_dir() => {}
-        source if source.contains(':') => mounts.push(bind(board, BOARD_DIR, false)?),
-        source => mounts.push(Mount::Volatile { source, target: BOARD_DIR }),
+    if let Some(board) = board {
+        // Docker's syntax for a folder that it may create has no way to quote a colon.
+        let source = text_of(board)?;
+        let has_colon = source.contains(':');
+        mounts.push(if has_colon {
+            bind(board, BOARD_DIR, false)?
+        } else {
+            Mount::Volatile { source, target: BOARD_DIR }
+        });
     }
     Ok(mounts)
 }

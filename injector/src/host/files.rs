@@ -78,7 +78,8 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     read_at_most(path, MAX_SMALL_FILE_BYTES)
 }
 
-fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+/// Does what [`read_small`] does, with another limit on the size.
+pub fn read_at_most(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     // These flags keep a named pipe or a terminal in the file's place from blocking the reader.
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;

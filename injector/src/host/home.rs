@@ -45,7 +45,7 @@ impl Home {
         let [var_tmp, tmp, memory] = PUBLIC_PARENTS.map(PathBuf::from);
         let mut failures = Vec::new();
         for parent in [var_tmp, tmp, env::temp_dir(), memory].into_iter().filter(|parent| parent.is_dir()) {
-            match Self::for_libraries(&parent.join(default_name(User::current()))) {
+            match Self::for_libraries(&default_dir(&parent, User::current())) {
                 Ok(home) => return Ok(home),
                 Err(error) => failures.push(format!("{error:#}")),
             }
@@ -80,17 +80,12 @@ impl Home {
 
     /// Returns `owner`'s default home in `parent`, which is created if need be.
     pub fn default_in(parent: &Path, owner: User) -> Result<Self> {
-        Self::create(owner, &parent.join(default_name(owner)))
+        Self::create(owner, &default_dir(parent, owner))
     }
 
     /// Returns the default homes of all users.
     pub fn all_defaults() -> Vec<Self> {
-        let home = |dir: PathBuf| {
-            let owner = dir.file_name()?.to_str()?.strip_prefix("aliquot-")?.parse().ok()?;
-            Self::existing(User(owner), &dir).ok()
-        };
-        let entries = PUBLIC_PARENTS.iter().flat_map(fs::read_dir).flatten().flatten();
-        entries.filter_map(|entry| home(entry.path())).collect()
+        PUBLIC_PARENTS.iter().flat_map(|parent| defaults_in(parent.as_ref())).collect()
     }
 
     fn create(owner: User, dir: &Path) -> Result<Self> {
@@ -182,6 +177,20 @@ fn lasting_dir() -> Option<PathBuf> {
     named_dir().or_else(roots).or_else(users)
 }
 
-fn default_name(owner: User) -> String {
-    format!("aliquot-{}", owner.0)
+/// Returns the path of `owner`'s default home in `parent`. If another user has taken the usual name, it has a suffix.
+fn default_dir(parent: &Path, owner: User) -> PathBuf {
+    let usual = parent.join(format!("aliquot-{}", owner.0));
+    if !usual.symlink_metadata().is_ok_and(|file| file.uid() != owner.0) {
+        return usual;
+    }
+    let earlier = defaults_in(parent).filter(|home| home.owner == owner).map(|home| home.dir).min();
+    earlier.unwrap_or_else(|| usual.with_extension(format!("{:016x}", fastrand::u64(..))))
+}
+
+fn defaults_in(parent: &Path) -> impl Iterator<Item = Home> + use<> {
+    let home = |dir: PathBuf| {
+        let owner = dir.file_stem()?.to_str()?.strip_prefix("aliquot-")?.parse().ok()?;
+        Home::existing(User(owner), &dir).ok()
+    };
+    fs::read_dir(parent).into_iter().flatten().flatten().filter_map(move |entry| home(entry.path()))
 }

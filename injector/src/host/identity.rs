@@ -64,11 +64,19 @@ impl Identity {
 
     /// Returns whether the tenant was started in a way that lets it see this card.
     pub fn can_see(&self, card: &CardStatus) -> bool {
+        self.position_of(card).is_some()
+    }
+
+    /// Returns the card's place among those that the tenant can see. A program uses the first unless it chooses another.
+    pub fn position_of(&self, card: &CardStatus) -> Option<usize> {
         let is_this_card = |name: &String| match name.parse::<u32>() {
             Ok(index) => index == card.index,
             Err(_) => card.uuid.to_string().starts_with(name.as_str()),
         };
-        self.visible_cards.is_empty() || self.visible_cards.iter().any(is_this_card)
+        if self.visible_cards.is_empty() {
+            return Some(card.index as usize);
+        }
+        self.visible_cards.iter().position(is_this_card)
     }
 }
 

@@ -17,6 +17,8 @@ use super::process::Started;
 use super::user::User;
 
 const FOLDER: &str = "listings";
+/// A real listing has a few hundred bytes. The bound keeps another user's files from stalling a reader.
+const MAX_BYTES: u64 = 16 << 10;
 
 /// Tells all users of one tenant. Its fields are the format of the file.
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,15 +61,16 @@ impl Listing {
 /// Reads the listings in these default homes, each with its owner.
 pub fn read_all(homes: &[Home]) -> Vec<(User, Listing)> {
     let read = |path: PathBuf| {
-        let listing: Listing = serde_json::from_slice(&files::read_small(&path).ok()?).ok()?;
+        let listing: Listing = serde_json::from_slice(&files::read_at_most(&path, MAX_BYTES).ok()?).ok()?;
         // This also skips drafts, and keeps an ID from leading to another folder.
         (path.file_name()? == file_name(&listing.identity.id).as_str()).then_some(listing)
     };
     let mut listings = Vec::new();
     for home in homes {
-        let read_folder = || Vec::from_iter(files::entries(&home.dir.join(FOLDER)).filter_map(read));
-        let found = if User::current().is_root() { home.owner.act(read_folder) } else { read_folder() };
-        listings.extend(found.into_iter().map(|listing| (home.owner, listing)));
+        let reader = if User::current().is_root() { home.owner } else { User::current() };
+        let found =
+            reader.act(|| Ok(Vec::from_iter(files::entries(&home.dir.join(FOLDER)).filter_map(read))));
+        listings.extend(found.into_iter().flatten().map(|listing| (home.owner, listing)));
     }
     listings
 }

@@ -129,6 +129,11 @@ impl Started {
         Self { pid: process.0, start_id: process.start_id() }
     }
 
+    /// Returns a value that stands for no process.
+    pub fn nobody() -> Self {
+        Self { pid: 0, start_id: None }
+    }
+
     /// Returns the process, unless it has ended.
     pub fn process(&self) -> Option<Process> {
         let process = Process(self.pid);

@@ -50,11 +50,24 @@ impl Run {
 
     /// Writes the record into `home`.
     pub fn save(&self, home: &Home) -> Result<()> {
-        let (id, text) = (&self.identity.id, serde_json::to_vec(self)?);
+        let (dir, name) = self.place_in(home)?;
+        files::write(&dir, name, &serde_json::to_vec(self)?)
+    }
+
+    /// Returns a file that stands for the run, and that neither other users nor a container can open and lock.
+    pub fn lock_path(&self, home: &Home) -> Result<PathBuf> {
+        let (dir, name) = self.place_in(home)?;
+        // A container's record is replaced at each start, and the name of a record of release 0.1 is unknown.
+        Ok(if self.identity.is_container || self.identity.id.is_empty() { dir } else { dir.join(name) })
+    }
+
+    /// Returns the record's folder and file name.
+    fn place_in(&self, home: &Home) -> Result<(PathBuf, String)> {
+        let id = &self.identity.id;
         if self.identity.is_container {
-            return files::write(&home.containers_dir()?.join(id), CONTAINER_RECORD, &text);
+            return Ok((home.containers_dir()?.join(id), CONTAINER_RECORD.into()));
         }
-        files::write(&home.runs_dir()?, format!("{id}.json"), &text)
+        Ok((home.runs_dir()?, format!("{id}.json")))
     }
 
     /// Reads the record of the container whose folder is `dir`.
@@ -87,7 +100,9 @@ pub fn alive(home: &Home, containers: &ContainerProcesses) -> Vec<Run> {
 }
 
 fn read(path: &Path) -> Option<Run> {
-    serde_json::from_slice(&files::read_small(path).ok()?).ok()
+    let run: Run = serde_json::from_slice(&files::read_small(path).ok()?).ok()?;
+    // The ID becomes a part of file names.
+    (!run.identity.id.contains('/')).then_some(run)
 }
 
 /// Parses the value of `--name`. Few characters are allowed, so that a name needs no quotes in a shell.

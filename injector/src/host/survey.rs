@@ -39,17 +39,15 @@ pub fn all_tenants(own_home: &Home) -> Vec<Tenant> {
         BTreeMap::from_iter(listings.into_iter().map(|(owner, it)| ((owner, it.identity.id.clone()), it)));
     let mut tenants = Vec::new();
     for home in homes {
-        home.owner.act(|| {
-            for run in runs::alive(&home, &containers) {
-                let listing = unmatched.remove(&(home.owner, run.identity.id.clone()));
-                let tenant = Tenant::from_record(home.clone(), run, listing.as_ref(), &containers);
-                // A cleaner has removed the listing. A record of release 0.1 has no ID to list it under.
-                if listing.is_none() && !tenant.identity.id.is_empty() {
-                    let _ = tenant.listing().publish(home.owner);
-                }
-                tenants.push(tenant);
+        for run in home.owner.act(|| Ok(runs::alive(&home, &containers))).unwrap_or_default() {
+            let listing = unmatched.remove(&(home.owner, run.identity.id.clone()));
+            let tenant = Tenant::from_record(home.clone(), run, listing.as_ref(), &containers);
+            // A cleaner has removed the listing. A record of release 0.1 has no ID to list it under.
+            if listing.is_none() && !tenant.identity.id.is_empty() {
+                let _ = home.owner.act(|| tenant.listing().publish(home.owner));
             }
-        });
+            tenants.push(tenant);
+        }
     }
     for ((owner, _), listing) in unmatched {
         if listing.identity.root(&containers).is_some() {

@@ -54,7 +54,8 @@ impl Tenant {
         containers: &ContainerProcesses,
     ) -> Self {
         let root = run.identity.root(containers);
-        let cards = read_ledger(&run.ledger, root);
+        let cards = read_ledger(home.owner, &run.ledger, root);
+        let policy = home.owner.act(|| Ok(Policy::read(run.own_policy()?)?));
         let timings =
             cards.as_ref().map(|cards| cards.iter().map(|(it, timing)| (it.uuid, *timing)).collect());
         let used_cards = cards.into_iter().flatten().map(|(usage, _)| usage);
@@ -63,7 +64,7 @@ impl Tenant {
             label: output::printable(&run.identity.name),
             home,
             is_own: false,
-            share: run.own_policy().ok().and_then(|path| Policy::read(path).ok()).map(|policy| policy.share),
+            share: policy.ok().map(|policy| policy.share),
             requested: listing.and_then(Listing::requested),
             used_cards: used_cards.filter(|card| card.peak > Bytes(0) || card.refused > 0).collect(),
             timings,
@@ -167,9 +168,9 @@ pub fn on_cards(mut tenants: Vec<Tenant>, cards: &[Card], simulated_machine: Opt
 }
 
 /// Reads a tenant's ledger. If a container keeps it in memory of its own, it is read through one of its processes.
-fn read_ledger(path: &Path, root: Option<Process>) -> Option<Vec<(CardUsage, Timing)>> {
+fn read_ledger(owner: User, path: &Path, root: Option<Process>) -> Option<Vec<(CardUsage, Timing)>> {
     if path != Path::new(LEDGER_DIR).join(LEDGER_FILE) {
-        return usage::read_with_timing(path).ok();
+        return owner.act(|| Ok(usage::read_with_timing(path)?)).ok();
     }
     usage::read_with_timing(&root?.proc_dir().join("root").join(path.strip_prefix("/").ok()?)).ok()
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anyhow::{Context, Result};
 use nix::unistd::{self, Gid, Uid};
 
 /// The group that stands in for that of a user who is not in the user database.
@@ -21,21 +22,23 @@ impl User {
         self.0 == 0
     }
 
-    /// Runs `work` with this user's rights to files. For any user but the current one, that needs root.
+    /// Runs `work` with only this user's rights. For any user but the current one, that needs root.
     ///
     /// Root does all its work in a user's folders this way. The user could otherwise plant a link there, and have root
     /// read or overwrite any file.
-    pub fn act<T>(self, work: impl FnOnce() -> T) -> T {
-        if self == Self::current() {
+    pub fn act<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (caller, callers_group) = (Uid::effective(), Gid::effective());
+        if self.0 == caller.as_raw() {
             return work();
         }
-        // Root's own groups would open files to the user too, and root has no need of them.
-        let _ = unistd::setgroups(&[]);
-        let group = unistd::setfsgid(self.entry().map_or(Gid::from_raw(NO_GROUP), |entry| entry.gid));
-        let user = unistd::setfsuid(Uid::from_raw(self.0));
-        let result = work();
-        unistd::setfsuid(user);
-        unistd::setfsgid(group);
+        let group = self.entry().map_or(Gid::from_raw(NO_GROUP), |entry| entry.gid);
+        // Root's other groups would open files to the user too, and root has no need of them.
+        let changed = unistd::setgroups(&[])
+            .and_then(|()| unistd::setegid(group))
+            .and_then(|()| unistd::seteuid(Uid::from_raw(self.0)));
+        let result = changed.with_context(|| format!("cannot act for {self}")).and_then(|()| work());
+        unistd::seteuid(caller)?;
+        unistd::setegid(callers_group)?;
         result
     }
 

@@ -74,7 +74,8 @@ fn a_set_that_never_finishes_holds_up_only_its_own_tenant_and_that_with_a_reason
     runs.iter_mut().for_each(|run| _ = run.ok("pid"));
     let variables = fs::read_to_string(format!("/proc/{}/environ", runs[0].pid())).unwrap();
     let policy = variables.split('\0').find_map(|entry| entry.strip_prefix("ALIQUOT_POLICY=")).unwrap();
-    let stopped_set = File::open(Path::new(policy).parent().unwrap()).unwrap();
+    let id = Path::new(policy).parent().unwrap().file_name().unwrap();
+    let stopped_set = File::open(home(&machine).join("runs").join(id).with_extension("json")).unwrap();
     stopped_set.lock().unwrap();
     let before = fs::metadata(policy).unwrap().ino();
 

@@ -83,6 +83,7 @@ impl Workstation {
 #[ignore = "needs root, to act as several users"]
 fn users_see_each_others_shares_and_only_the_owner_and_root_can_change_one() {
     let station = Workstation::new("");
+    station.says(ALICE, "mkdir /var/tmp/aliquot-61002");
     let mut alices = station.run(ALICE, "--name train --memory 4Gi --cores 30");
     let bobs = station.run(BOB, "--memory 2Gi");
     alices.allocate("linear", 700 * MIB).unwrap();
@@ -195,12 +196,12 @@ users:
 #[ignore = "needs root, to act as several users"]
 fn a_board_that_is_not_open_to_all_is_reported_at_the_start_and_by_doctor_until_root_repairs_it() {
     let station = Workstation::new("");
-    station.says(ALICE, "mkdir -m 700 /dev/shm/aliquot-board");
+    station.says(ALICE, "ln -s /nowhere /dev/shm/aliquot-board");
     let doctor = "SIMULATED_GPU_DIR= aliquot run --cores 30 -- aliquot doctor 2>&1; true";
 
     let said = station.says(BOB, doctor);
     assert!(
-        said.contains("only among your own tenants") && said.contains("only among the tenants that use"),
+        said.contains("only among your own runs") && said.contains("only among the tenants that use"),
         "{said}"
     );
 
@@ -213,7 +214,7 @@ fn a_board_that_is_not_open_to_all_is_reported_at_the_start_and_by_doctor_until_
 fn a_new_share_is_checked_on_the_cards_that_it_can_see() {
     let machine = TestMachine::new("--cards 16Gi,16Gi");
     let _first = machine.run("--cores 70").with_context();
-    for (visible, is_overbooked) in [("0", true), ("1", false), ("1,0", true)] {
+    for (visible, is_overbooked) in [("0", true), ("1", false), ("1,0", false), ("", true)] {
         let output =
             machine.aliquot("run --cores 70 -- true").env("CUDA_VISIBLE_DEVICES", visible).output().unwrap();
         assert_eq!(

@@ -11,7 +11,9 @@ use aliquot_share::locations::{BOARD_DIR, BOOT_FILE, BOOT_ID, LEDGER_DIR, LEDGER
 /// Makes the repairs that this process has the rights for. No limit depends on them.
 pub fn repair_container() {
     // Docker creates a missing board so that only root can write there.
-    if fs::metadata(BOARD_DIR).is_ok_and(|board| board.uid() == 0 && board.mode() & 0o7777 == 0o755) {
+    if fs::metadata(BOARD_DIR).is_ok_and(|board| board.uid() == 0 && board.mode() & 0o7777 == 0o755)
+        && fs::read_dir(BOARD_DIR).is_ok_and(|mut files| files.next().is_none())
+    {
         let _ = fs::set_permissions(BOARD_DIR, Permissions::from_mode(0o1777));
     }
     // The monotonic clock has started again, so the old ledger's instants would count as debts.

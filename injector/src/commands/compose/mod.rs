@@ -1,8 +1,9 @@
 //! `aliquot compose` runs Docker Compose, and makes each service that has a share in its labels one tenant.
 //!
-//! `project` reads the command line and asks Compose for the services, and `labels` reads their shares. This module
+//! `command_line` reads the arguments, `project` asks Compose for the services, and `labels` reads their shares. This module
 //! books them, writes one more Compose file that adds their mounts, and then replaces itself with Compose.
 
+mod command_line;
 mod labels;
 mod project;
 
@@ -14,11 +15,13 @@ use aliquot_share::locations::{LEDGER_DIR, LEDGER_DIR_BYTES};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use self::project::{CommandLine, Project};
+use self::command_line::CommandLine;
+use self::project::Project;
 use crate::booking::{self, Change, Settings};
 use crate::host::container::{self, ID_LABEL, Mount};
 use crate::host::home::Home;
 use crate::host::identity::Identity;
+use crate::host::process::Started;
 use crate::host::runs::Run;
 use crate::host::user::User;
 use crate::host::{board, cleanup, exec, files, simulation, survey};
@@ -42,7 +45,7 @@ pub fn run(options: Options) -> Result<()> {
     let mut line = CommandLine::read(&options.arguments);
     if line.starts_containers() {
         line.name_default_files();
-        if let Some(file) = prepare(&Project::read(&line)?, options.simulate)? {
+        if let Some(file) = prepare(&line, options.simulate)? {
             line.add_file(file);
         }
     }
@@ -50,7 +53,8 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 /// Books the shares of the services that are about to start. Returns the file with their mounts, if any has a share.
-fn prepare(project: &Project, simulate: Option<Option<PathBuf>>) -> Result<Option<PathBuf>> {
+fn prepare(line: &CommandLine, simulate: Option<Option<PathBuf>>) -> Result<Option<PathBuf>> {
+    let project = &Project::read(line)?;
     let (own_home, home, settings) = (Home::open()?, container::open_home()?, Settings::read()?);
     let machine = simulate.map(|dir| simulation::choose_machine(&own_home, dir)).transpose()?;
     let shares = shares_of(project, &settings)?;
@@ -64,10 +68,10 @@ fn prepare(project: &Project, simulate: Option<Option<PathBuf>>) -> Result<Optio
     }
     container::warn_if_inside_a_tenant();
     cleanup::after_containers(&home);
-    let board = board::choose(&home, machine.as_deref())?;
+    let (board, running) = (board::for_container(machine.as_deref()), survey::all_tenants(&own_home));
 
-    // Every service with a share gets its mounts. If one starts that was not expected to, it cannot run unlimited.
-    let (mut services, mut folder) = (Map::new(), None);
+    // Every service with a share gets its files and mounts, so one that starts unexpectedly is limited too.
+    let (mut services, mut folder) = (Map::new(), PathBuf::new());
     for (service, share) in shares {
         let identity = Identity {
             // The ID is the same at every start, because Compose replaces a container whose mounts have changed.
@@ -76,17 +80,25 @@ fn prepare(project: &Project, simulate: Option<Option<PathBuf>>) -> Result<Optio
             ..Identity::new(Some(format!("{}-{service}", project.name)), String::new(), machine.as_deref())
         };
         let run = container::record(&home, identity)?;
-        let mut mounts = container::mounts(&home, &run, &board)?;
+        let mut mounts = container::mounts(&home, &run, board.as_deref())?;
         if let Some(machine) = &machine {
             mounts.extend(container::simulator_mounts(&home, machine)?);
         }
         services.insert(service.to_owned(), additions(&run, &mounts));
-        if project.starting.contains(service) {
-            book(&own_home, &home, &settings, &run, share).with_context(|| format!("service {service}"))?;
-            folder.get_or_insert(home.containers_dir()?.join(&run.identity.id));
+        folder = home.containers_dir()?.join(&run.identity.id);
+
+        let mut change = Change { home: &home, identity: &run.identity, old: None, new: share };
+        change.old = running.iter().find(|tenant| change.is_about(tenant)).and_then(|tenant| tenant.share);
+        let is_starting = project.starting.contains(service);
+        // Only `up` changes the share of a service that is running.
+        if is_starting && (change.old.is_none() || line.is_subcommand("up")) {
+            booking::book(&own_home, &settings, &change, || container::write(&home, &run, share))
+                .with_context(|| format!("service {service}"))?;
+        } else if change.old.is_none() {
+            let identity = Identity { starter: Started::nobody(), ..run.identity.clone() };
+            container::write(&home, &Run { identity, ..run }, share)?;
         }
     }
-    let Some(folder) = folder else { return Ok(None) };
     // Compose would take a dollar sign for the start of a variable.
     files::write(
         &folder,
@@ -106,13 +118,6 @@ fn shares_of<'a>(project: &'a Project, settings: &Settings) -> Result<Vec<(&'a s
         shares.extend(share.filter(|share| *share != Share::default()).map(|share| (name.as_str(), share)));
     }
     Ok(shares)
-}
-
-/// Books a service's share. If the service is running, this changes its share, as `aliquot set` would.
-fn book(own_home: &Home, home: &Home, settings: &Settings, run: &Run, share: Share) -> Result<()> {
-    let mut change = Change { home, identity: &run.identity, old: None, new: share };
-    change.old = survey::all_tenants(own_home).iter().find(|it| change.is_about(it)).and_then(|it| it.share);
-    booking::book(own_home, settings, &change, || container::write(home, run, share))
 }
 
 /// Returns what aliquot adds to a service, in the format of a Compose file.

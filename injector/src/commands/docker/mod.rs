@@ -56,7 +56,7 @@ pub fn run(options: Options) -> Result<()> {
         let name = options.share.name.or(arguments.name.clone());
         let identity = Identity::new(name, arguments.made_up_name(), machine.as_deref());
         let run = container::record(&home, Identity { visible_cards: arguments.cards, ..identity })?;
-        mounts.extend(container::mounts(&home, &run, &board::choose(&home, machine.as_deref())?)?);
+        mounts.extend(container::mounts(&home, &run, board::for_container(machine.as_deref()).as_deref())?);
         let change = Change { home: &home, identity: &run.identity, old: None, new: share };
         booking::book(&own_home, &settings, &change, || container::write(&home, &run, share))?;
 
