@@ -78,7 +78,7 @@ fn operators_see_each_tenant_and_a_cheat_is_evicted() {
 
     cluster.apply(pod("cheat", json!({ "memory": "1Gi" })));
     let cheat = cluster.run_pod("cheat");
-    cluster.kubectl("create poddisruptionbudget guard --selector !none --min-available 2").unwrap();
+    cluster.kubectl("create poddisruptionbudget guard --selector !none --min-available 3").unwrap();
     // A tenant can replace its own ledger with anything. That must not change another tenant's figures.
     let ledger = cluster.nodes[0]
         .root
@@ -143,7 +143,7 @@ fn a_short_tenant_is_reported_with_its_taker(
     }
     for query in [
         "ALERTS{alertname='AliquotShortOfBooking', pod='server'}",
-        "aliquot_card_taker_ratio{kind='unmanaged', taker='unshimmed-probe in team/cheat/main'} > 0.2",
+        "aliquot_card_taker_ratio{kind='unmanaged', taker='loader in team/cheat/main'} > 0.2",
         "aliquot_card_unmanaged_busy_seconds_total > 0.2",
         "aliquot_container_busy_seconds_total{pod='cheat'} > 0.2",
     ] {
