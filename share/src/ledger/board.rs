@@ -6,20 +6,20 @@
 //! A process maps only its own record. It reads the others with bounded calls that never wait, so nothing that
 //! another tenant does to its own files can crash or stall the reader.
 
-use std::fs::{self, File, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use memmap2::{Advice, MmapRaw};
 
+use super::draft::{self, Blank};
+use super::file;
 use super::locking::{self, HeldLock, Lock};
 use crate::limiter::{ActivityRecord, BoardFile, Extension, Heading, History, Peer};
 use crate::model::time::Nanos;
 
-/// The most files that one scan looks at, so that a flooded folder cannot stall a process.
-const MAX_FILES: usize = 4096;
 /// The most neighbours that a process follows on one card.
 const MAX_NEIGHBOURS: usize = 64;
 
@@ -46,19 +46,22 @@ pub struct Neighbour {
 impl OwnRecord {
     /// Creates a record in `dir` for the card with this UUID.
     pub fn new(dir: &Path, card: u128) -> io::Result<Self> {
-        let mut temporary = tempfile::NamedTempFile::new_in(dir)?;
-        io::copy(&mut io::repeat(0).take(size_of::<BoardFile>() as u64), &mut temporary)?;
+        remove_dead_records(dir);
 
         // Lock the file before others can open it. Otherwise they could take the lock first, or delete the file as a
         // dead process's.
-        let alive =
-            locking::hold(temporary.reopen()?, Lock::Exclusive, 0)?.ok_or(io::ErrorKind::ResourceBusy)?;
-        let map = MmapRaw::map_raw(temporary.as_file())?;
-        map.advise(Advice::DontFork)?;
-        temporary.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        let path = dir.join(format!("{card:032x}.{:016x}", RandomState::new().hash_one(std::process::id())));
-        temporary.persist_noclobber(&path)?;
-        Ok(Self { path, card, map, _alive: alive })
+        let map_and_lock = |file: File| {
+            let map = MmapRaw::map_raw(&file)?;
+            map.advise(Advice::DontFork)?;
+            Ok((map, locking::hold(file, Lock::Exclusive, 0)?.ok_or(io::ErrorKind::ResourceBusy)?))
+        };
+        file::retry_while_busy(|| {
+            let path =
+                dir.join(format!("{card:032x}.{:016x}", RandomState::new().hash_one(std::process::id())));
+            let blank = Blank { first_word: 0, size: size_of::<BoardFile>(), mode: 0o644 };
+            let (map, alive) = draft::create(&path, blank, map_and_lock)?;
+            Ok(Self { path, card, map, _alive: alive })
+        })
     }
 
     /// Returns the record, for the process to write in.
@@ -102,10 +105,22 @@ pub fn has_records(dir: &Path, card: u128) -> bool {
 
 fn record_paths(dir: &Path, card: u128) -> impl Iterator<Item = PathBuf> {
     let prefix = format!("{card:032x}.");
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten().take(MAX_FILES);
-    entries
-        .filter(move |entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
-        .map(|entry| entry.path())
+    let names =
+        draft::names_in(dir).filter(move |name| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+    names.map(|name| dir.join(name))
+}
+
+/// Deletes the records of dead processes, on every card. A process leaves its record behind if it is killed, or ends
+/// before its first launch.
+fn remove_dead_records(dir: &Path) {
+    let is_hex =
+        |text: &str, digits| text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    for name in draft::names_in(dir) {
+        let parts = name.to_str().and_then(|name| name.split_once('.'));
+        if parts.is_some_and(|(card, own)| is_hex(card, 32) && is_hex(own, 16)) {
+            open_if_alive(&dir.join(name));
+        }
+    }
 }
 
 /// Opens a record, or deletes it if its process has died.
@@ -176,5 +191,16 @@ mod tests {
         assert_eq!(Vec::from_iter(own.neighbours(1).iter().map(|it| it.heading.identity.driver_pid)), [2]);
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
         assert_eq!([7, 8, 9].map(|card| has_records(dir.path(), card)), [true, true, false]);
+    }
+
+    #[test]
+    fn a_new_record_clears_away_those_of_the_dead_on_every_card_and_nothing_else() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("notes.txt"), "").unwrap();
+        let _living = signed(dir.path(), 8, 1);
+        for card in 0..20 {
+            drop(signed(dir.path(), card, 2));
+        }
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
     }
 }

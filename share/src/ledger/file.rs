@@ -2,17 +2,19 @@
 //!
 //! A caller that loses such a race gets `ErrorKind::ResourceBusy`, and [`retry_while_busy`] tries again.
 
-use std::fs::{File, OpenOptions, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use super::draft::{self, Blank};
 use super::layout::IN_USE_BYTE;
-use super::locking::{self, HeldLock, Lock, try_lock};
+use super::locking::{self, FileId, HeldLock, Lock, try_lock};
 
 /// Opens an existing file. It follows no link, and does not block on a named pipe.
 pub(super) fn open(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    draft::above_standard_streams(OpenOptions::new().read(true).write(true).custom_flags(flags).open(path)?)
 }
 
 /// Opens the file at `path`, or creates it with `format` as its first word and zeroes up to `size`.
@@ -24,16 +26,12 @@ pub(super) fn open_or_create(path: &Path, format: u64, size: u64) -> io::Result<
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         opened => return opened,
     }
-    let mut temporary = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    // The zeroes are really written. With a sparse file, a full disk would cause a SIGBUS later, not an error now.
-    io::copy(&mut format.to_le_bytes().chain(io::repeat(0)).take(size), &mut temporary)?;
-    temporary.as_file().set_permissions(Permissions::from_mode(0o1666))?;
     // Lock the file before it gets its name. Otherwise another run could take it for a leftover and delete it.
-    try_lock(temporary.as_file(), Lock::Shared, IN_USE_BYTE)?;
-    temporary.persist_noclobber(path).map_err(|failure| match failure.error.kind() {
-        io::ErrorKind::AlreadyExists => io::ErrorKind::ResourceBusy.into(),
-        _ => failure.error,
-    })
+    let locked = |file| try_lock(&file, Lock::Shared, IN_USE_BYTE).map(|_| file);
+    let _draft =
+        draft::create(path, Blank { first_word: format, size: size as usize, mode: 0o1666 }, locked)?;
+    // A mapping of the draft would be listed in `/proc` as a deleted file, and not under the file's name.
+    locked(open(path)?)
 }
 
 /// Repeats `attempt` for up to half a second while another process is creating or deleting the file.
@@ -64,14 +62,4 @@ pub(super) fn reopen(path: &Path, file_id: FileId) -> io::Result<File> {
         return Err(io::Error::other("it was replaced while in use"));
     }
     Ok(file)
-}
-
-/// A file's device and inode, which tell it apart from a later file with the same name.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct FileId(u64, u64);
-
-impl FileId {
-    pub fn of(file: &File) -> io::Result<Self> {
-        file.metadata().map(|metadata| Self(metadata.dev(), metadata.ino()))
-    }
 }

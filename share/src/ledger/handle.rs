@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::error::Error;
-use super::file::{self, FileId, reopen};
+use super::file::{self, reopen};
 use super::layout::{FORMAT, IN_USE_BYTE, MAX_CARDS, MAX_PROCESSES, Mapping, SIZE, Slot, claim, key_of};
-use super::locking::{self, HeldLock, Lock};
+use super::locking::{self, FileId, HeldLock, Lock};
 use crate::limiter::TokenBucket;
 use crate::model::{Bytes, Cores};
 

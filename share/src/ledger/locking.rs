@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
@@ -59,18 +60,31 @@ pub(super) fn try_lock(file: &File, lock: Lock, byte: usize) -> io::Result<bool>
     }
 }
 
+/// A file's device and inode, which tell it apart from a later file with the same name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct FileId(u64, u64);
+
+impl FileId {
+    pub fn of(file: &File) -> io::Result<Self> {
+        file.metadata().map(|metadata| Self(metadata.dev(), metadata.ino()))
+    }
+}
+
 /// A lock that lasts until this value is dropped, or the process dies or calls `exec`.
 pub(super) enum HeldLock {
     /// A mapping keeps the file open, so the lock survives a program that closes every descriptor.
     Mapping { map: MmapRaw },
     /// A descriptor keeps the file open, on file systems where a mapping may not.
-    Descriptor(File),
+    Descriptor(File, FileId),
 }
 
 impl HeldLock {
     /// Lets go of a forked child's copy of the lock. A mapping needs nothing, because a child does not inherit it.
     pub fn close_in_child(&self) {
-        if let Self::Descriptor(file) = self {
+        // The program may have closed the descriptor, and have got its number again for a file of its own.
+        if let Self::Descriptor(file, id) = self
+            && FileId::of(file).is_ok_and(|now| now == *id)
+        {
             // SAFETY: the caller never uses or drops this value again.
             unsafe { libc::close(file.as_raw_fd()) };
         }
@@ -92,7 +106,7 @@ pub(super) fn hold_across_fork(file: File, lock: Lock, byte: usize) -> io::Resul
         return Ok(None);
     }
     if !mapping_keeps_lock(&file) {
-        return Ok(Some(HeldLock::Descriptor(file)));
+        return FileId::of(&file).map(|id| Some(HeldLock::Descriptor(file, id)));
     }
     Ok(Some(HeldLock::Mapping { map: MmapOptions::new().len(1).map_raw_read_only(&file)? }))
 }

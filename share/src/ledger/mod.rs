@@ -12,6 +12,7 @@
 
 pub mod board;
 pub mod counters;
+mod draft;
 mod error;
 mod file;
 mod handle;
