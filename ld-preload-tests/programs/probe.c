@@ -10,7 +10,10 @@
 #include "vllm.h"
 #include "implicit_memory.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
 // Neither the driver nor a system call returns this status.
 enum { UNKNOWN_COMMAND = -2 };
@@ -70,6 +73,10 @@ static int nvml(const char *what, int index, u64 *answer) {
 #define NVML(symbol, ...) ((Function)dlsym(library, #symbol))(__VA_ARGS__)
     MUST(NVML(nvmlInit_v2));
     MUST(NVML(nvmlDeviceGetHandleByIndex_v2, index, &device));
+    if (is(what, "nvml-shut-down")) {  // as often as it succeeds
+        while (NVML(nvmlShutdown) == 0) {}
+        return 0;
+    }
     if (is(what, "nvml-memory")) return NVML(nvmlDeviceGetMemoryInfo, device, answer);  // total, free, used
     if (is(what, "nvml-memory-v2")) {
         u64 memory[5] = {40 | 2 << 24};
@@ -142,6 +149,7 @@ static int nvml(const char *what, int index, u64 *answer) {
 static int run_context_command(const char *command, u64 a, u64 *answer) {
     int device = a;
     if (is(command, "init")) return CU(cuInit, 2000, 0);
+    if (is(command, "device-count")) return CU(cuDeviceGetCount, 2000, answer);
     if (is(command, "driver-version")) return CU(cuDriverGetVersion, 2020, answer);
 
     // These create a context on a device, and make it current.
@@ -228,12 +236,43 @@ static int fork_sleeper(u64 seconds, u64 closes_files, u64 *child) {
     return close(ends[1]) ?: read(ends[0], &(char){0}, 1) ?: close(ends[0]);
 }
 
+// Forks a child that takes over the commands. The parent only waits for it.
+static int continue_in_child(void) {
+    if (fork() == 0) return 0;
+    _exit(wait(NULL) < 0);
+}
+
+// Sets the soft limit of a resource, and answers with the previous one.
+static int limit(int resource, u64 value, u64 *previous) {
+    struct rlimit limits;
+    MUST(getrlimit(resource, &limits));
+    *previous = limits.rlim_cur, limits.rlim_cur = value;
+    return setrlimit(resource, &limits);
+}
+
+// While this is set, no thread can be started. The limit on processes would not bind a test that runs as root.
+static u64 lacks_threads;
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *argument) {
+    return lacks_threads ? EAGAIN : ((Function)dlsym(RTLD_NEXT, "pthread_create"))(thread, attributes, body, argument);
+}
+
 static int run_process_command(const char *command, u64 a, u64 b, u64 *answer) {
     if (is(command, "pid")) return *answer = getpid(), 0;
     if (is(command, "become")) return setuid(a);  // user id
     if (is(command, "fork")) return fork_sleeper(a, b, answer);  // seconds, whether it closes its files -> child's PID
     if (is(command, "exec")) return execl("/proc/self/exe", "probe", route, "answer", NULL);
     if (is(command, "exit-main-thread")) pthread_exit(NULL);
+    if (is(command, "continue-in-child")) return continue_in_child();
+    if (is(command, "clear-variables")) {
+        char *machine = strdup(getenv("SIMULATED_GPU_DIR") ?: "");
+        return clearenv() ?: setenv("SIMULATED_GPU_DIR", machine, 1);
+    }
+    if (is(command, "set-memory-variable")) return setenv("ALIQUOT_MEMORY", "600Mi", 1);
+    if (is(command, "leave-folder")) return chdir("/");
+    if (is(command, "change-root")) return chroot("/dev");
+    if (is(command, "limit")) return limit(a, b, answer);  // RLIMIT_ number, value -> previous value
+    if (is(command, "lack-threads")) return lacks_threads = a, 0;  // whether
     if (is(command, "close-files")) return close_files();
     if (is(command, "exit-on-bus-error")) return signal(SIGBUS, _exit) == SIG_ERR;
     if (is(command, "bus-error"))  // reads past the end of an empty file

@@ -156,6 +156,7 @@ fn layouts_and_constants() -> Vec<(String, usize)> {
         ("CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", Status::CUDA_CAPTURE_IMPLICIT),
         ("CUDA_ERROR_UNKNOWN", Status::UNKNOWN),
         ("NVML_SUCCESS", Status::SUCCESS),
+        ("NVML_ERROR_UNINITIALIZED", Status::NVML_UNINITIALIZED),
         ("NVML_ERROR_NOT_SUPPORTED", Status::NVML_NOT_SUPPORTED),
         ("NVML_ERROR_NO_PERMISSION", Status::NVML_NO_PERMISSION),
         ("NVML_ERROR_NOT_FOUND", Status::NVML_NOT_FOUND),

@@ -10,7 +10,7 @@
 //! | `base` | The clock, threads, the loader and the shim's own calls to the driver. It knows no tenant |
 //!
 //! To follow one call through them all, start at `cuMemAlloc_v2` in `hooks/memory.rs`. The shim starts no
-//! thread and opens no file until the program uses CUDA or NVML.
+//! thread and opens no file until the program uses CUDA or NVML. `ops/startup.rs` has the little that it does before.
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
 compile_error!("the shim is written for x86-64 Linux with glibc");

@@ -5,7 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use aliquot_share::locations::{BOARD_DIR, LEDGER_DIR, LIBRARY_DIR, POLICY_DIR, PRELOAD_FILE, PRELOAD_LIST};
+use aliquot_share::locations::{
+    BOARD_DIR, LEDGER_DIR, LIBRARY_DIR, OWN_CARDS_VARIABLE, POLICY_DIR, PRELOAD_FILE, PRELOAD_LIST,
+};
 use serde_json::{Value, json};
 
 /// The file name of each of aliquot's specs starts with this.
@@ -40,7 +42,10 @@ pub fn device(claim_uid: &str, container: &str, driver_edits: Vec<&Value>, dirs:
     for addition in driver_edits {
         merge_edits(&mut edits, addition);
     }
-    merge_edits(&mut edits, &json!({ "mounts": mounts(dirs), "env": [NO_OTHER_CARDS] }));
+    // A privileged container has every card's device file whatever the spec says, so the shim hides the other cards.
+    // Setting CUDA_VISIBLE_DEVICES here would replace the pod's own value, in every container.
+    let variables = json!([NO_OTHER_CARDS, format!("{OWN_CARDS_VARIABLE}=1")]);
+    merge_edits(&mut edits, &json!({ "mounts": mounts(dirs), "env": variables }));
     json!({ "name": device_name(claim_uid, container), "containerEdits": edits })
 }
 

@@ -4,6 +4,7 @@
 
 mod advise;
 mod check;
+mod clocks;
 mod command;
 mod compute;
 mod counters;
@@ -11,6 +12,7 @@ mod damaged_files;
 mod doctor;
 mod floors;
 mod frameworks;
+mod guest;
 mod hami;
 mod load;
 mod loaders;
@@ -27,6 +29,7 @@ mod policies;
 mod processes;
 mod random_operations;
 mod resize;
+mod shared_libraries;
 mod shortfalls;
 mod simulated_machine;
 mod simulated_timing;

@@ -76,6 +76,40 @@ fn listed_cards_have_their_own_caps_and_the_rest_are_denied() {
 }
 
 #[test]
+fn a_container_that_has_every_cards_device_file_finds_only_its_own_cards() {
+    let machine = TestMachine::new("--cards 16Gi,16Gi,16Gi");
+    let [second, third] = [1, 2].map(|card| CardIdentity(card).uuid_text());
+    let tenant = tenant_with(&machine, json!({ "cards": { second: "1Gi", third: "2Gi" } }));
+    let tenant = tenant.with("ALIQUOT_OWN_CARDS_ONLY", "1");
+    for (tenant, count, used) in
+        [(tenant.with("CUDA_VISIBLE_DEVICES", "1"), 1, [0, 0, 2048]), (tenant, 2, [0, 1024, 0])]
+    {
+        let mut probe = tenant.cuda();
+        probe.ok("fill");
+        assert_eq!(probe.ok("device-count")[0], count);
+        assert_eq!([0, 1, 2].map(|card| machine.card(card).used_bytes / MIB), used);
+    }
+}
+
+#[test]
+fn a_process_that_could_start_no_thread_follows_its_policy_and_starts_them_later() {
+    let machine = TestMachine::new("");
+    let mut probe = tenant_with(&machine, json!({ "memory": "1Gi", "cores": "50" })).probe(Route::DLSYM);
+    probe.ok("lack-threads 1");
+    let mut probe = probe.with_context();
+    probe.ok("timed 1000 2");
+    resize(&machine, &mut probe, json!({ "memory": "2Gi", "cores": "50" }), 2048);
+    assert!(
+        probe.thread_count() == 1 && probe.stderr().contains("cannot start a thread"),
+        "{}",
+        probe.stderr()
+    );
+
+    probe.ok("lack-threads 0");
+    eventually("both threads run", || probe.ok("timed 1000 2")[0] > 0 && probe.thread_count() == 3);
+}
+
+#[test]
 fn a_cut_below_present_use_refuses_new_memory_and_stops_no_work() {
     let machine = TestMachine::new("");
     let tenant = tenant_with(&machine, json!({ "cores": "100" }));

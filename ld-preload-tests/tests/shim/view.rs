@@ -15,13 +15,42 @@ fn cuda_and_nvml_report_the_share_as_the_card() {
         let mut probe = tenant.probe(route).with_context();
         probe.ok(&format!("alloc {}", 100 * MIB));
 
-        let total_free_used = [4096, 4096 - 400, 400].map(|mib| mib * MIB);
+        // A quarter of the 128 MiB that the driver reserves is not free either.
+        let total_free_used = [4096, 4096 - 32 - 400, 400].map(|mib| mib * MIB);
         assert_eq!(probe.ok("total 0")[0], total_free_used[0], "{route:?}");
         assert_eq!(probe.ok("info")[..2], total_free_used[..2], "{route:?}");
         let mut reader = tenant.probe(route);
         assert_eq!(reader.ok("nvml-memory"), total_free_used);
         assert_eq!(reader.ok("nvml-memory-v2"), total_free_used);
     }
+}
+
+#[test]
+fn free_memory_stays_as_it_is_while_neighbours_fill_the_other_parts_of_the_card() {
+    for (share, tenants) in [("50%", 2), ("25%", 4)] {
+        let machine = TestMachine::new("");
+        let mut probes =
+            Vec::from_iter((0..tenants).map(|_| machine.tenant(&format!("--memory {share}")).cuda()));
+        let free =
+            |probe: &mut Probe| ["info", "nvml-memory", "nvml-memory-v2"].map(|query| probe.ok(query)[1]);
+        let at_first = free(&mut probes[0]);
+        for probe in &mut probes {
+            assert_eq!(free(probe), [at_first[0]; 3], "{share}");
+            assert!(probe.allocate("linear", at_first[0]).is_some(), "{share}");
+        }
+        assert_eq!(machine.card(0).used_bytes, (16384 - 128) * MIB);
+    }
+}
+
+#[test]
+fn where_nvml_has_no_memory_figures_a_share_is_taken_of_cudas_total() {
+    const NOT_SUPPORTED: u64 = 3;
+    let machine = TestMachine::new("--unsupported nvmlDeviceGetMemoryInfo,nvmlDeviceGetMemoryInfo_v2");
+    let mut probe = machine.tenant("--memory 25%").cuda();
+    assert_eq!(probe.ok("info")[..2], [4064 * MIB, 3764 * MIB]);
+    assert_eq!((probe.status("nvml-memory"), probe.stderr()), (NOT_SUPPORTED, String::new()));
+    probe.ok("fill");
+    assert_eq!([machine.card(0).used_bytes, probe.ok("nvml-processes")[2]], [4064 * MIB; 2]);
 }
 
 #[test]

@@ -110,6 +110,15 @@ impl LocalBudget {
         unsafe { Box::new_zeroed().assume_init() }
     }
 
+    /// Does the same as [`Self::boxed`], but returns `None` if there is no memory.
+    pub fn try_boxed() -> Option<Box<Self>> {
+        // SAFETY: as in `boxed`. The memory is from the global allocator, with the layout that a box expects.
+        unsafe {
+            let budget = std::alloc::alloc_zeroed(std::alloc::Layout::new::<Self>()).cast::<Self>();
+            (!budget.is_null()).then(|| Box::from_raw(budget))
+        }
+    }
+
     /// Subtracts a launch from the batch. Returns false if the thread must ask the limiter instead.
     #[inline(always)]
     pub fn spend(&self, shape: Shape, stream: u64, recalls: u64) -> bool {

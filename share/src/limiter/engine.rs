@@ -128,6 +128,11 @@ impl<'a> Limiter<'a> {
         state.add_to_trace(now, 0);
     }
 
+    /// Does the part of [`Self::flush`] that needs neither the driver nor the board.
+    pub fn charge_deferred(&self, now: Nanos) {
+        self.0.lock().charge_deferred(now);
+    }
+
     /// Marks this code as a collective, whatever its name.
     pub fn expect_collective(&self, code: usize) {
         self.0.lock().costs.expect_collective(code);

@@ -43,6 +43,9 @@ pub const BOARD_VARIABLE: &str = "ALIQUOT_BOARD";
 pub const MEMORY_VARIABLE: &str = "ALIQUOT_MEMORY";
 /// A cores share that applies on top of the policies.
 pub const CORES_VARIABLE: &str = "ALIQUOT_CORES";
+/// If this is set, CUDA finds only the cards that the policy allows. The agent sets it in every container.
+#[doc(hidden)]
+pub const OWN_CARDS_VARIABLE: &str = "ALIQUOT_OWN_CARDS_ONLY";
 /// The file to which the limiter appends its decisions.
 pub const TRACE_VARIABLE: &str = "ALIQUOT_TRACE";
 /// The log level: `off`, `error`, `warn`, `info` or `debug`.

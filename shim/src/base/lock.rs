@@ -9,6 +9,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 /// Gives a lock its place in the lock order.
@@ -195,7 +196,7 @@ impl<R: Rank, T: Default> Default for RwLock<R, T> {
 }
 
 /// Holds a `T` that is made once. Other threads wait while one makes it, so making it counts as holding a lock
-/// of rank `R`.
+/// of rank `R`. A static must use `once_cell::race::OnceBox` instead, which a fork cannot leave locked.
 pub struct OnceCell<R, T>(once_cell::sync::OnceCell<T>, PhantomData<R>);
 
 impl<R: Rank, T> OnceCell<R, T> {
@@ -207,11 +208,6 @@ impl<R: Rank, T> OnceCell<R, T> {
     #[inline(always)]
     pub fn get(&self) -> Option<&T> {
         self.0.get()
-    }
-
-    pub fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
-        let _held = Held::<R>::new();
-        self.0.get_or_init(make)
     }
 
     pub fn get_or_try_init<E>(&self, make: impl FnOnce() -> Result<T, E>) -> Result<&T, E> {
@@ -226,17 +222,19 @@ impl<R: Rank, T> OnceCell<R, T> {
     }
 }
 
-/// Runs a piece of set-up once for each process. The set-up must take no lock.
-pub struct Once(OnceCell<Leaf, ()>);
+/// Runs a piece of set-up once. It is no lock: a call that races with the first does not wait for it, because a child
+/// that was forked meanwhile would wait for ever.
+pub struct Once(AtomicBool);
 
 impl Once {
     pub const fn new() -> Self {
-        Self(OnceCell::new())
+        Self(AtomicBool::new(false))
     }
 
-    /// Runs `set_up` on the first call. A call that races with the first waits for it to finish.
     pub fn call_once(&self, set_up: impl FnOnce()) {
-        self.0.get_or_init(set_up);
+        if !self.0.swap(true, Ordering::AcqRel) {
+            set_up();
+        }
     }
 }
 
@@ -294,7 +292,7 @@ mod tests {
     #[should_panic = "taking Outer while holding Leaf"]
     fn no_lock_can_be_taken_under_a_leaf() {
         let (outer, _) = locks();
-        Once::new().call_once(|| drop(outer.lock()));
+        let _ = OnceCell::<Leaf, ()>::new().get_or_try_init(|| outer.try_lock().map(drop).ok_or(()));
     }
 
     #[test]
@@ -317,6 +315,6 @@ mod tests {
     #[should_panic = "taking Outer while holding Inner"]
     fn making_a_value_counts_as_holding_its_lock() {
         let (outer, _) = locks();
-        OnceCell::<Inner, ()>::new().get_or_init(|| drop(outer.lock()));
+        let _ = OnceCell::<Inner, ()>::new().get_or_try_init(|| outer.try_lock().map(drop).ok_or(()));
     }
 }

@@ -13,6 +13,7 @@ impl Status {
     pub const CUDA_NOT_PERMITTED: Self = Self(800);
     pub const CUDA_NOT_SUPPORTED: Self = Self(801);
     pub const CUDA_CAPTURE_IMPLICIT: Self = Self(906);
+    pub const NVML_UNINITIALIZED: Self = Self(1);
     pub const NVML_NOT_SUPPORTED: Self = Self(3);
     pub const NVML_NO_PERMISSION: Self = Self(4);
     pub const NVML_NOT_FOUND: Self = Self(6);

@@ -5,6 +5,9 @@
 //! arguments around that call, which would be a third of the hot path.
 
 use std::arch::{asm, global_asm};
+use std::ffi::c_void;
+
+use once_cell::race::OnceBox;
 
 global_asm!(
     ".pushsection .tbss,\"awT\",@nobits",
@@ -29,6 +32,22 @@ pub fn get<T>() -> *const T {
         );
     }
     value
+}
+
+/// Has `handler` called with `value` when this thread ends, and returns whether that could be arranged. Every caller
+/// must pass the same handler.
+///
+/// Unlike the destructor of a `thread_local!`, it does not run in `exit`, which a signal handler may call at any point.
+pub fn at_thread_end(handler: unsafe extern "C" fn(*mut c_void), value: *mut c_void) -> bool {
+    static KEY: OnceBox<libc::pthread_key_t> = OnceBox::new();
+    // SAFETY: the key is valid for writing, and the library with the handler is never unloaded.
+    unsafe {
+        let create = || {
+            let mut key = Box::new(0);
+            if libc::pthread_key_create(&mut *key, Some(handler)) == 0 { Ok(key) } else { Err(()) }
+        };
+        KEY.get_or_try_init(create).is_ok_and(|&key| libc::pthread_setspecific(key, value) == 0)
+    }
 }
 
 pub fn set<T>(value: *const T) {

@@ -1,19 +1,12 @@
-//! Hooks for initialising CUDA, and for creating, switching and destroying contexts.
+//! Hooks for creating, switching and destroying contexts.
 
 use super::declare::hooks;
 use super::pointer::Pointer;
 use crate::base::driver::cuda::{ContextHandle, Device, GreenContext};
 use crate::ops::compute::budget;
 use crate::ops::context::{lifecycle, primary};
-use crate::ops::startup::tenant;
 
 hooks! { CUDA:
-    // Joining the ledger here makes a share that cannot be enforced stop the program at its first call.
-    fn cuInit(flags: u32) = |real| {
-        tenant()?.member()?;
-        real.call()
-    };
-
     fn cuCtxCreate | cuCtxCreate_v2 | cuGLCtxCreate | cuGLCtxCreate_v2(
         handle: Pointer<ContextHandle>, flags: u32, device: Device,
     ) = |real| lifecycle::create(device, || real.call_and_read(handle));

@@ -1,11 +1,11 @@
 //! The `hooks!` macro, which declares hooks, and the code that runs around every hook's body.
 
-use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::pointer::Pointer;
 use crate::base::driver::cuda::Stream;
 use crate::base::loader::{Library, Symbol};
+use crate::base::nesting::Mark;
 use crate::base::outcome::{Outcome, Stop};
 use crate::base::status::Status;
 
@@ -23,16 +23,22 @@ use crate::base::status::Status;
 ///
 /// `unless` adds a hot path. If the condition holds, the hook jumps straight to the driver. The condition runs outside
 /// [`guard`], so it must not panic or call the driver.
+///
+/// A body runs behind a `Shield`, so that its thread cannot be cancelled there. Two attributes change that:
+///
+/// - `#[unshielded]` saves those instructions. Every path of the body that makes a system call must raise its own.
+/// - `#[driver_first]` is for calls that wait for the card. The driver runs before the body and outside it, so the
+///   program can cancel the wait or jump out of it, as it could without the shim. `real.call()` only gives the result.
 macro_rules! hooks {
-    ($library:ident: $(fn $($name:ident)|+ ($($arguments:tt)*) = $body:expr $(, unless $skip:expr)?;)*) => {
-        $(hooks!(@each_name $library [$($name)+] ($($arguments)*) $body, [$($skip)?]);)*
+    ($library:ident: $($(#[$mode:ident])? fn $($name:ident)|+ ($($arguments:tt)*) = $body:expr $(, unless $skip:expr)?;)*) => {
+        $(hooks!(@each_name $library [$($mode)?] [$($name)+] ($($arguments)*) $body, [$($skip)?]);)*
 
         pub(super) static HOOKS: &[&$crate::hooks::declare::Hook] = &[$($(&$name::HOOK),+),*];
     };
-    (@each_name $library:ident [$($name:ident)+] $arguments:tt $body:expr, $skip:tt) => {
-        $(hooks!(@one $library $name $arguments $body, $skip);)+
+    (@each_name $library:ident $mode:tt [$($name:ident)+] $arguments:tt $body:expr, $skip:tt) => {
+        $(hooks!(@one $library $mode $name $arguments $body, $skip);)+
     };
-    (@one $library:ident $name:ident ($($argument:ident: $kind:ty),* $(,)?) $body:expr, $skip:tt) => {
+    (@one $library:ident $mode:tt $name:ident ($($argument:ident: $kind:ty),* $(,)?) $body:expr, $skip:tt) => {
         // A module can share the function's name, which gives each hook a place for its static.
         mod $name {
             #[allow(unused_imports, reason = "only tests name the arguments' types here")]
@@ -55,11 +61,34 @@ macro_rules! hooks {
             hooks!(@hot_path $name Function ($($argument: $kind),*) $skip {
                 // SAFETY: the driver's function has this signature, and gets the program's own arguments.
                 let forward = move |address| unsafe { std::mem::transmute::<usize, Function>(address)($($argument),*) };
-                let is_per_thread = const { matches!(stringify!($name).as_bytes(), [.., b'_', b'p', b't', b's', b'z']) };
-                $name::HOOK.enter(is_per_thread, &forward, $body)
+                hooks!(@run $mode $name forward $body)
             })
         }
     };
+    (@run [] $name:ident $forward:ident $body:expr) => {{
+        let _shield = $crate::base::shield::Shield::raise();
+        hooks!(@run [unshielded] $name $forward $body)
+    }};
+    (@run [unshielded] $name:ident $forward:ident $body:expr) => {{
+        let is_per_thread = const { matches!(stringify!($name).as_bytes(), [.., b'_', b'p', b't', b's', b'z']) };
+        $name::HOOK.enter(is_per_thread, &$forward, $body)
+    }};
+    (@run [driver_first] $name:ident $forward:ident $body:expr) => {{
+        // Cancellation unwinds the hook's frame, which must therefore have nothing to clean up or to catch.
+        #[inline(never)]
+        extern "C" fn address() -> usize {
+            $name::HOOK.real.address().unwrap_or(0)
+        }
+        #[inline(never)]
+        extern "C" fn afterwards(status: $crate::base::status::Status) -> $crate::base::status::Status {
+            let result = |_| status;
+            hooks!(@run [] $name result $body)
+        }
+        match address() {
+            0 => $name::HOOK.real.library.missing_function,
+            address => afterwards($forward(address)),
+        }
+    }};
     (@hot_path $name:ident $function:ident $arguments:tt [] $slow_path:block) => { $slow_path };
     (@hot_path $name:ident $function:ident ($($argument:ident: $kind:ty),*) [$skip:expr] $slow_path:block) => {{
         // With the slow path in a function of its own, the hook needs no stack frame, and ends in a single jump.
@@ -137,15 +166,12 @@ impl Real<'_> {
 /// caught here, because it must not unwind into C.
 #[inline(always)]
 pub fn guard(library: &Library, bypass: impl FnOnce() -> Status, body: impl FnOnce() -> Outcome) -> Status {
-    thread_local! {
-        /// The driver or a profiler may call one hooked function from inside another. Only the outer call counts.
-        static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
-    }
-    if IS_IN_HOOK.replace(true) {
+    let mark = Mark::new();
+    if !mark.enter() {
         return bypass();
     }
     let outcome = catch_unwind(AssertUnwindSafe(body));
-    IS_IN_HOOK.set(false);
+    mark.leave();
     match outcome {
         Ok(Ok(())) => Status::SUCCESS,
         Ok(Err(Stop::Bypass)) => bypass(),

@@ -7,8 +7,11 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::declare::Hook;
-use super::lookup;
-use crate::base::loader::{objects, real_dlsym};
+use super::{init, lookup};
+use crate::base::loader::{CUDA, NamespaceWithDriver, objects, real_dlsym};
+use crate::base::logging::warn_once;
+use crate::base::shield::Shield;
+use crate::ops::{self, startup};
 
 #[unsafe(naked)]
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -37,6 +40,13 @@ unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
 /// Returns the address of the function that should handle a look-up: [`look_up_hooked`] if the result may have to be
 /// a hook, and otherwise the real `dlsym`. `caller` is the address that `dlsym` will return to.
 unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char, caller: usize) -> usize {
+    if ![libc::RTLD_DEFAULT, libc::RTLD_NEXT].contains(&handle)
+        // SAFETY: the caller of `dlsym` passes an open handle.
+        && let Some(namespace) = unsafe { NamespaceWithDriver::of(handle) }
+    {
+        let _shield = Shield::raise();
+        ops::init::refuse(namespace);
+    }
     // SAFETY: the arguments are those of `dlsym`.
     let may_need_hook = unsafe { hook_named(name) }.is_some_and(|hook| {
         // SAFETY: the arguments are those of `dlsym`.
@@ -56,15 +66,13 @@ unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char, caller: us
 /// Finds what the loader would find without the shim. If that is the driver's function, it returns the hook instead.
 /// A name that the driver lacks therefore stays undefined, even though the shim exports it.
 unsafe extern "C" fn look_up_hooked(handle: *mut c_void, name: *const c_char, caller: usize) -> *mut c_void {
-    // SAFETY: the arguments are those of `dlsym`. The real `dlsym` runs last, so `dlerror` reports its result.
+    // SAFETY: the arguments are those of `dlsym`. If the real `dlsym` fails it runs last, so `dlerror` says why.
     unsafe {
         // `black_box` prevents a tail call, which would make `RTLD_NEXT` start from the caller instead of the shim.
         let search = |handle| std::hint::black_box(real_dlsym()(handle, name));
-        let Some((hook, driver)) = hook_named(name).map(|hook| (hook.address(), hook.real.address())) else {
-            return search(handle);
-        };
+        let Some(hook) = hook_named(name) else { return search(handle) };
         let mut found = search(handle);
-        if found as usize == hook {
+        if found as usize == hook.address() {
             // If the caller was loaded with `dlopen`, its default search also covers its own dependencies.
             let caller = (handle == libc::RTLD_DEFAULT).then(|| objects::handle_of(caller)).flatten();
             found = search(libc::RTLD_NEXT);
@@ -72,6 +80,35 @@ unsafe extern "C" fn look_up_hooked(handle: *mut c_void, name: *const c_char, ca
                 found = search(caller);
             }
         }
-        if Some(found as usize) == driver { hook as *mut c_void } else { found }
+        if found.is_null() || !should_replace(hook, found as usize, caller) {
+            return found;
+        }
+        init::address_for(hook, found as usize) as *mut c_void
     }
+}
+
+/// Returns whether `hook` should stand in for the function that `caller` has `found`.
+fn should_replace(hook: &Hook, found: usize, caller: usize) -> bool {
+    let (_shield, library) = (Shield::raise(), hook.real.library);
+    if library.is_bound() && hook.real.address() == Some(found) {
+        return true;
+    }
+    let is_in_copy = library.is_tried(found, caller);
+    if is_in_copy {
+        library.propose(found);
+    }
+    if hook.real.peek() == Some(found) {
+        return true;
+    }
+    if !is_in_copy || !startup::has_share() {
+        return false;
+    }
+    // A second copy of CUDA is not allowed to start, so its calls can all go to the first. One of NVML has started.
+    let is_cuda = std::ptr::eq(library, &CUDA);
+    if !is_cuda {
+        warn_once!(
+            "this process uses two copies of NVML, and the second shows the whole card; the share still holds"
+        );
+    }
+    is_cuda
 }

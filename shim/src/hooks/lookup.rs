@@ -5,7 +5,9 @@ use std::ffi::c_char;
 
 use super::declare::{Hook, Real, hooks};
 use super::pointer::Pointer;
-use super::{arrays, blocks, code, context, graphs, launch, memory, nvml, nvml_private, pools, streams};
+use super::{
+    arrays, blocks, code, context, graphs, init, launch, memory, nvml, nvml_private, pools, streams,
+};
 use crate::base::outcome::{Outcome, Stop};
 use crate::ops::startup;
 
@@ -28,7 +30,8 @@ fn substitute_hook(real: Real, name: Pointer<c_char>, function: Pointer<usize>) 
     let mut variants = all().filter(|hook| hook.real.name().split('_').next() == Some(name)).peekable();
     let is_hooked = variants.peek().is_some();
     match variants.find(|hook| hook.real.address() == Some(chosen) || hook.address() == chosen) {
-        Some(hook) => function.set(hook.address()),
+        Some(hook) if hook.address() == chosen => {}
+        Some(hook) => function.set(init::address_for(hook, chosen)),
         None if is_hooked => {
             log::warn!("this driver has a version of {name} that aliquot does not know, and cannot limit")
         }
@@ -57,6 +60,7 @@ fn all() -> impl Iterator<Item = &'static Hook> {
         code::HOOKS,
         context::HOOKS,
         graphs::HOOKS,
+        init::HOOKS,
         launch::HOOKS,
         memory::HOOKS,
         nvml::HOOKS,

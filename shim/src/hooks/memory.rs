@@ -16,6 +16,7 @@ use crate::ops::view::memory::MemoryInfo;
 
 hooks! { CUDA:
     fn cuMemAlloc(address: Pointer<u32>, bytes: u32) = |real| allocate(real, address, bytes, Kind::Device);
+    #[unshielded]
     fn cuMemAlloc_v2(address: Pointer<u64>, bytes: u64) = |real| allocate(real, address, bytes, Kind::Device);
     fn cuMemAllocManaged(address: Pointer<u64>, bytes: u64, flags: u32) =
         |real| allocate(real, address, bytes, Kind::Managed);
@@ -26,6 +27,7 @@ hooks! { CUDA:
         |real| allocate_pitched(real, address, pitch, width, height);
 
     fn cuMemFree(address: u32) = |real| free::free(address.into(), || real.call());
+    #[unshielded]
     fn cuMemFree_v2(address: u64) = |real| free::free(address, || real.call());
 
     fn cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(address: Pointer<u64>, handle: IpcHandle, flags: u32) =

@@ -18,6 +18,7 @@ mod context;
 mod declare;
 mod dlsym;
 mod graphs;
+mod init;
 mod launch;
 mod lookup;
 mod memory;
@@ -25,6 +26,7 @@ mod nvml;
 mod nvml_private;
 mod pointer;
 mod pools;
+mod sanitizer;
 mod streams;
 
 #[cfg(test)]

@@ -15,16 +15,15 @@ use crate::ops::view::memory::MemoryInfo;
 hooks! { NVML:
     fn nvmlDeviceGetMemoryInfo(device: Device, memory: Pointer<Memory>) = |real| {
         let (view, card) = TenantView::after(device, || real.call_and_read(memory))?;
-        memory.set(view.memory(MemoryInfo { total: card.total, free: card.free }));
+        let seen = view.memory(MemoryInfo { total: card.total, free: card.free }, device.reserved_memory());
+        memory.set(Memory { total: seen.total, free: seen.free, used: seen.used });
         Ok(())
     };
 
     fn nvmlDeviceGetMemoryInfo_v2(device: Device, memory: Pointer<MemoryV2>) = |real| {
         let (view, card) = TenantView::after(device, || real.call_and_read(memory))?;
-        let Memory { total, free, used } = view.memory(MemoryInfo { total: card.total, free: card.free });
-        // The driver's reserved memory is shown only as far as the cap reaches into it.
-        let reserved = card.reserved.saturating_sub(card.total - total);
-        memory.set(MemoryV2 { total, free, used, reserved, ..card });
+        let seen = view.memory(MemoryInfo { total: card.total, free: card.free }, card.reserved);
+        memory.set(MemoryV2 { version: card.version, ..seen });
         Ok(())
     };
 

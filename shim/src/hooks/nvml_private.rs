@@ -3,12 +3,14 @@
 //! The driver's table is read-only. A program that asks for it gets a copy, in which the three functions that list
 //! processes are replaced with wrappers that show only the tenant's.
 
+use once_cell::race::OnceBox;
+
 use super::declare::{guard, hooks};
 use super::pointer::Pointer;
 use crate::base::driver::nvml::{Device, Process};
 use crate::base::loader::NVML;
-use crate::base::lock::{Leaf, OnceCell};
 use crate::base::outcome::Stop;
+use crate::base::shield::Shield;
 use crate::base::status::Status;
 use crate::ops::startup;
 use crate::ops::view::TenantView;
@@ -37,7 +39,7 @@ struct Tables {
     wrapped: Vec<usize>,
 }
 
-static TABLES: OnceCell<Leaf, Tables> = OnceCell::new();
+static TABLES: OnceBox<Tables> = OnceBox::new();
 
 impl Tables {
     /// Copies the driver's table, whose first word is its size in bytes.
@@ -63,6 +65,7 @@ extern "C" fn list<const INDEX: usize>(
     let Some(tables) = TABLES.get() else { return Status::UNKNOWN };
     // SAFETY: this wrapper replaced the function at this index, which was not null.
     let real = || unsafe { std::mem::transmute::<usize, List>(tables.real[FIRST_LIST + INDEX]) }(device, count, buffer);
+    let _shield = Shield::raise();
     guard(&NVML, real, || {
         let capacity = count.input()?;
         let (view, ()) = TenantView::after(device, || real().into_result().map_err(Stop::Fail))?;
@@ -100,7 +103,7 @@ hooks! { NVML:
         }
         real.call()?;
         let words = table.output()?;
-        if let Ok(tables) = TABLES.get_or_try_init(|| Tables::copy(words).ok_or(())) {
+        if let Ok(tables) = TABLES.get_or_try_init(|| Tables::copy(words).map(Box::new).ok_or(())) {
             table.set(Pointer::to_read_only(&tables.wrapped));
         }
         Ok(())

@@ -25,14 +25,20 @@ hooks! { CUDA:
 
     fn cuStreamDestroy | cuStreamDestroy_v2(stream: Stream) = |real| streams::destroy(stream, || real.call());
 
+    #[driver_first]
     fn cuCtxSynchronize() = |real| streams::wait(Awaited::Context, || real.call());
+    #[driver_first]
     fn cuCtxSynchronize_v2(context: ContextHandle) = |real| streams::wait(Awaited::Context, || real.call());
+    #[driver_first]
     fn cuStreamSynchronize | cuStreamSynchronize_ptsz(stream: Stream) =
         |real| streams::wait(Awaited::Stream, || real.call());
+    #[driver_first]
     fn cuEventSynchronize(event: Event) = |real| streams::wait(Awaited::Event, || real.call());
 
     // Many programs wait only by copying a result back to the host.
+    #[driver_first]
     fn cuMemcpyDtoH(to: usize, from: u32, bytes: u32) = |real| streams::wait(Awaited::Stream, || real.call());
+    #[driver_first]
     fn cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds(to: usize, from: u64, bytes: u64) =
         |real| streams::wait(Awaited::Stream, || real.call());
 }

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `truncation` | Keeps a truncated ledger from killing the program |
 //! | `startup` | Finds the tenant on the first hooked call |
+//! | `init` | Binds the shim to the copy of the driver that starts |
 //! | `accounting` | Reserves memory under the cap, and measures what the driver took |
 //! | `compute` | Throttles launches to the cores share |
 //! | `resize` | Applies changed policies to a running process |
@@ -20,6 +21,7 @@ mod accounting;
 mod card;
 pub mod compute;
 pub mod context;
+pub mod init;
 pub mod launch;
 pub mod memory;
 mod resize;

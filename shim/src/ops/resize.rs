@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use aliquot_share::effective::EffectiveLimits;
 
 use super::accounting::recount;
+use crate::base::logging::warn_once;
 use crate::base::{clock, epoch, thread};
 use crate::state::board_watcher::BoardWatcher;
 use crate::state::card::Card;
@@ -62,12 +63,15 @@ fn join_new_neighbours(tenant: &Tenant, board: &BoardWatcher) -> bool {
     unlimited().next().is_some()
 }
 
-/// Starts the thread that watches the policy files, unless it has been started already.
+/// Starts the thread that watches the policy files, unless it is running. The process may be at its limit of threads
+/// only for a while, so the slow paths keep calling this.
 pub fn start_watching(tenant: &'static Tenant) {
     if tenant.limits.watcher.claim_thread()
         && let Err(error) = thread::spawn(move || watch(tenant))
     {
-        log::warn!("cannot start a thread ({error}), so this process will not follow changes to its share");
+        warn_once!("cannot start a thread ({error}), so this process follows changes to its share only late");
+        tenant.limits.watcher.release_thread();
+        follow_changes(tenant);
     }
 }
 
@@ -82,10 +86,21 @@ fn watch(tenant: &Tenant) {
             }
         }
         thread::work(|| {
-            tenant.limits.refresh();
-            tenant.cards.in_use().for_each(|card| apply_limits(tenant, card));
+            follow_changes(tenant);
+            tenant.cards.in_use().for_each(|card| open_missing_files(tenant, card));
             tenant.accounts().for_each(recount::run_deferred);
         });
+    }
+}
+
+fn follow_changes(tenant: &Tenant) {
+    tenant.limits.refresh();
+    tenant.cards.in_use().for_each(|card| apply_limits(tenant, card));
+}
+
+fn open_missing_files(tenant: &Tenant, card: &Card) {
+    if let Some((limiter, limits)) = card.limiter.get().zip(card.limits.lock().as_ref()) {
+        limiter.open_missing_files(&card.account, tenant.limits.board.as_deref(), limits);
     }
 }
 

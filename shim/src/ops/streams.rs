@@ -7,7 +7,7 @@ use aliquot_share::time::SECOND;
 use super::accounting::recount;
 use super::memory::pools;
 use super::startup::tenant;
-use super::{compute, context};
+use super::{compute, context, resize};
 use crate::base::clock::{self, RateLimit};
 use crate::base::driver::cuda::{Graph, Stream};
 use crate::base::epoch;
@@ -59,6 +59,7 @@ pub fn wait(awaited: Awaited, wait: impl FnOnce() -> Outcome) -> Outcome {
     pools::after_waiting(tenant);
     if RECOUNT_TIMER.allows(clock::now()) {
         tenant.accounts().for_each(recount::after_waiting);
+        resize::start_watching(tenant);
     }
     compute::after_waiting(tenant, awaited);
     Ok(())

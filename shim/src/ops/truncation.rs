@@ -6,11 +6,12 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use crate::base::lock::{Leaf, OnceCell};
+use once_cell::race::OnceBox;
+
 use crate::state::tenant::Tenant;
 
 /// The action for SIGBUS that was in place before the shim's.
-static PREVIOUS_ACTION: OnceCell<Leaf, libc::sigaction> = OnceCell::new();
+static PREVIOUS_ACTION: OnceBox<libc::sigaction> = OnceBox::new();
 
 /// Installs the handler once, unless the program ignores SIGBUS.
 pub fn install_handler() {
@@ -18,7 +19,7 @@ pub fn install_handler() {
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         let is_known = libc::sigaction(libc::SIGBUS, null_mut(), &mut action) == 0;
-        if is_known && action.sa_sigaction != libc::SIG_IGN && PREVIOUS_ACTION.set(action) {
+        if is_known && action.sa_sigaction != libc::SIG_IGN && PREVIOUS_ACTION.set(Box::new(action)).is_ok() {
             action.sa_sigaction = on_bus_error as *const () as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | action.sa_flags & libc::SA_RESTART;
             libc::sigaction(libc::SIGBUS, &action, null_mut());

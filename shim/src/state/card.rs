@@ -9,7 +9,6 @@ use super::context_id::ContextId;
 use super::lock_order;
 use super::memory::Account;
 use crate::base::driver::cuda::{self, GreenContext};
-use crate::base::driver::nvml;
 use crate::base::lock::{Mutex, OnceCell};
 
 /// Holds this process's state on one card.
@@ -17,7 +16,6 @@ pub struct Card {
     /// The card's place in the tenant's ledger.
     pub id: CardId,
     pub device: cuda::Device,
-    pub nvml: Option<nvml::Device>,
     pub facts: CardFacts,
     pub account: Account,
     /// This lock is also held while any other context on the card is created or destroyed, so that each context's
@@ -25,7 +23,7 @@ pub struct Card {
     pub primary: Mutex<lock_order::Primary, Primary>,
     /// Is set once the card's time has been limited, or a neighbour has appeared on the board. It then stays, because
     /// other processes have come to rely on its activity record.
-    pub limiter: OnceCell<lock_order::NewLimiter, CardLimiter>,
+    pub limiter: OnceCell<lock_order::NewLimiter, Box<CardLimiter>>,
     /// The limits that the account and the limiter are enforcing.
     pub limits: Mutex<lock_order::CardLimits, Option<EffectiveLimits>>,
 }
@@ -42,24 +40,26 @@ pub struct Primary {
 }
 
 /// Holds the cards, by CUDA's ordinal.
+///
+/// Each is boxed, because the table is built on the stack of one of the program's threads, which may be small.
 #[derive(Default)]
-pub struct Cards([OnceCell<lock_order::OpenCard, Card>; MAX_CARDS]);
+pub struct Cards([OnceCell<lock_order::OpenCard, Box<Card>>; MAX_CARDS]);
 
 impl Cards {
     /// Returns the cell for a device's card, or `None` if the ordinal is out of range.
-    pub fn cell(&self, device: cuda::Device) -> Option<&OnceCell<lock_order::OpenCard, Card>> {
+    pub fn cell(&self, device: cuda::Device) -> Option<&OnceCell<lock_order::OpenCard, Box<Card>>> {
         self.0.get(usize::try_from(device.0).ok()?)
     }
 
     /// Returns the card with ordinal 0, if it is open.
     #[inline(always)]
     pub fn first(&self) -> Option<&Card> {
-        self.0[0].get()
+        self.0[0].get().map(Box::as_ref)
     }
 
     /// Returns the cards that are open. It takes no lock.
     #[inline(always)]
     pub fn in_use(&self) -> impl Iterator<Item = &Card> {
-        self.0.iter().filter_map(OnceCell::get)
+        self.0.iter().filter_map(|cell| cell.get().map(Box::as_ref))
     }
 }

@@ -1,18 +1,32 @@
 //! The policies and variables that limit this process. `aliquot_share::effective` finds and combines them, and
 //! this module keeps them up to date and logs their warnings.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aliquot_share::effective::{CardFacts, EffectiveLimits, Error, ProcessEnv, Sources};
-use aliquot_share::locations::BOARD_VARIABLE;
+use aliquot_share::locations::{BOARD_VARIABLE, POLICY_DIR, POLICY_FILE};
 
 use super::board_watcher::BoardWatcher;
 use super::policy_watcher::PolicyWatcher;
 use super::reboot;
+use crate::base::environment;
 use crate::base::lock::{Leaf, RwLock};
 use crate::base::logging::warn_once;
+
+/// Whether the program had a container's policy when it started.
+static BEGAN_IN_CONTAINER: AtomicBool = AtomicBool::new(false);
+
+/// Notes what gives the process its share, before the program can clear its variables or change its root folder.
+pub fn remember_sources() {
+    environment::read();
+    BEGAN_IN_CONTAINER.store(container_policy().exists(), Relaxed);
+}
+
+fn container_policy() -> PathBuf {
+    Path::new(POLICY_DIR).join(POLICY_FILE)
+}
 
 /// Holds what limits the process, and where its tenant's shared files are.
 pub struct Limits {
@@ -29,7 +43,12 @@ pub struct Limits {
 impl Limits {
     /// Returns this process's limits, or `None` if nothing gives it a share.
     pub fn find() -> Result<Option<Self>, Error> {
-        let env = ProcessEnv::current();
+        let env = ProcessEnv::new(environment::read().to_vec(), None);
+        if BEGAN_IN_CONTAINER.load(Relaxed) && !env.is_container() {
+            let cause =
+                std::io::Error::other("it has gone since the program started, as it does after a chroot");
+            return Err(Error::Policy(container_policy(), cause.into()));
+        }
         // The watcher starts before the files are read, so that it cannot miss a change in between.
         let watcher = PolicyWatcher::new(env.policy_paths());
         let sources = env.sources()?;
@@ -40,10 +59,12 @@ impl Limits {
         if env.is_container() {
             reboot::repair_container();
         }
+        // The program may change its working folder later.
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         Ok(Some(Self {
-            ledger: env.ledger()?,
-            board: env.board(),
-            board_watcher: env.shared_board().map(BoardWatcher::new),
+            ledger: absolute(env.ledger()?),
+            board: env.board().map(absolute),
+            board_watcher: env.shared_board().map(absolute).map(BoardWatcher::new),
             watcher,
             sources: RwLock::new(sources),
         }))

@@ -10,18 +10,18 @@
 //! | `Tenant` | `member`, `counters` |
 //! | `Limits` | `sources`, and each policy file's `last_read` |
 //! | `Context` | `seen_uses`, `queued_frees` |
-//! | `CardLimiter` | `qos`, `reader`, `missed`, and the list in `neighbours` |
+//! | `CardLimiter` | `qos`, `reader`, `missed`, and in `neighbours` the record and the list |
 //! | `Handles` | `pools`, and in `graphs` the two tables and each graph's `last_stream` |
 //! | `BusyRates` | One for each card |
-//! | Statics | Each `Once`, the trace's path, the program's SIGBUS handler, and NVML's private table |
 //!
-//! Three things can make a thread wait, but have no rank:
+//! Two things can make a thread wait, but have no rank:
 //!
 //! - The flag in `base::thread` comes before every lock. A background thread takes it while holding nothing, and a
 //!   fork or an exit waits at most a second for it.
 //! - The mutex inside `aliquot_share::limiter::Limiter` comes after every lock. While the limiter holds it, it only
 //!   reads the clock and recalls budgets.
-//! - The log's lock on standard error also comes after every lock.
+//!
+//! Every lock is a part of the `Tenant`, which a forked child abandons. So no lock may be a static.
 
 crate::base::lock::ranks! {
     /// `Cards`: held while a card is opened on its first use.

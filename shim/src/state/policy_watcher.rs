@@ -35,6 +35,8 @@ pub struct PolicyWatcher {
     /// Whether the last poll failed to read a file. Only the first of a run of failures is logged.
     is_failing: AtomicBool,
     has_thread: AtomicBool,
+    /// Limits how often the process tries to start the thread.
+    attempts: RateLimit,
 }
 
 impl PolicyWatcher {
@@ -53,12 +55,19 @@ impl PolicyWatcher {
             polls: RateLimit::new(Self::INTERVAL),
             is_failing: AtomicBool::new(false),
             has_thread: AtomicBool::new(false),
+            attempts: RateLimit::new(Self::INTERVAL),
         }
     }
 
     /// Returns `true` to the one caller that should start the polling thread. Without files, no thread is needed.
     pub fn claim_thread(&self) -> bool {
-        !self.files.is_empty() && !self.has_thread.swap(true, Relaxed)
+        let is_needed = !self.files.is_empty() && !self.has_thread.load(Relaxed);
+        is_needed && self.attempts.allows(clock::now()) && !self.has_thread.swap(true, Relaxed)
+    }
+
+    /// Says that the thread could not be started, so that a later caller tries again.
+    pub fn release_thread(&self) {
+        self.has_thread.store(false, Relaxed);
     }
 
     /// Calls `update` with the index and the new policy of each file that has changed, at most once in an interval.

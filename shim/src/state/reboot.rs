@@ -8,6 +8,8 @@ use std::path::Path;
 use aliquot_share::ledger::Ledger;
 use aliquot_share::locations::{BOARD_DIR, BOOT_FILE, BOOT_ID, LEDGER_DIR, LEDGER_FILE};
 
+use crate::base::shield;
+
 /// Makes the repairs that this process has the rights for. No limit depends on them.
 pub fn repair_container() {
     // Docker creates a missing board so that only root can write there.
@@ -22,6 +24,6 @@ pub fn repair_container() {
         && let Some(this_boot) = fs::read(BOOT_ID).ok().filter(|this_boot| *this_boot != last_boot)
     {
         let _ = Ledger::remove_if_unused(&Path::new(LEDGER_DIR).join(LEDGER_FILE));
-        let _ = fs::write(boot_file, this_boot);
+        let _ = shield::write_without_signals(|| fs::write(boot_file, this_boot));
     }
 }

@@ -18,7 +18,10 @@ use super::limits::Limits;
 use super::memory::{Account, Handles, Releases};
 use crate::base::epoch;
 use crate::base::lock::{Leaf, OnceCell};
+use crate::base::logging::warn_once;
 use crate::base::outcome::{Outcome, unenforceable};
+use crate::base::shield::Shield;
+use crate::base::uninherited::Uninherited;
 
 /// Holds all the state of one process of a tenant.
 pub struct Tenant {
@@ -32,15 +35,19 @@ pub struct Tenant {
     pub monitor: MonitorState,
     pub busy_rates: BusyRates,
     member: OnceCell<Leaf, Member<'static>>,
-    counters: OnceCell<Leaf, Option<Counters>>,
+    counters: OnceCell<Leaf, Counters>,
+    /// Keeps the parent's tenant reachable in a forked child, so that a leak checker does not report it.
+    _inherited: Option<&'static Option<Tenant>>,
 }
 
-/// Points to the tenant, or to the reason why there is none. It is null until start-up, and its target is never
-/// freed. It is not a `OnceCell`, because a forked child must reset it.
-static CURRENT: AtomicPtr<Outcome<Tenant>> = AtomicPtr::new(null_mut());
+/// Points to the result of start-up, which is `None` if the process has no share. It is null until then, and its target
+/// is never freed. A child process starts up again, because it has no part in its parent's slot in the ledger.
+static CURRENT: Uninherited<Option<Tenant>> = Uninherited::new();
+/// Points to the same, except that a child inherits it.
+static LATEST: AtomicPtr<Option<Tenant>> = AtomicPtr::new(null_mut());
 
 impl Tenant {
-    pub fn new(limits: Limits, ledger: Ledger) -> Self {
+    fn new(limits: Limits, ledger: Ledger) -> Self {
         Self {
             limits,
             ledger,
@@ -53,34 +60,49 @@ impl Tenant {
             busy_rates: BusyRates::default(),
             member: OnceCell::new(),
             counters: OnceCell::new(),
+            _inherited: Self::latest(),
         }
     }
 
     /// Returns the result of start-up, or `None` if start-up has not happened.
     #[inline(always)]
-    pub fn startup_result() -> Option<&'static Outcome<Self>> {
+    pub fn startup_result() -> Option<&'static Option<Self>> {
         // SAFETY: the pointer is null, or comes from a box that is never freed.
         unsafe { CURRENT.load(Acquire).as_ref() }
     }
 
+    fn latest() -> Option<&'static Option<Self>> {
+        // SAFETY: the pointer is null, or comes from a box that is never freed.
+        unsafe { LATEST.load(Acquire).as_ref() }
+    }
+
     /// Returns the tenant, if this process is part of one and has already used CUDA or NVML.
     pub fn loaded() -> Option<&'static Self> {
-        Self::startup_result()?.as_ref().ok()
+        Self::startup_result()?.as_ref()
     }
 
-    /// Stores the result of start-up and returns it. If threads race, all get the first one's result. The others
-    /// are leaked, but they are small and hold no slot in the ledger.
-    pub fn install(result: Outcome<Self>) -> &'static Outcome<Self> {
-        let own = Box::into_raw(Box::new(result));
-        let first = CURRENT.compare_exchange(null_mut(), own, AcqRel, Acquire).err().unwrap_or(own);
-        // SAFETY: either pointer comes from a box that is never freed.
-        unsafe { &*first }
+    /// Stores the result of start-up and returns it. If threads race, all get the first one's result.
+    ///
+    /// It is not inlined, so that its large frame is not on the stack while the caller opens files.
+    #[inline(never)]
+    pub fn install(parts: Option<(Limits, Ledger)>) -> &'static Option<Self> {
+        CURRENT.wipe_in_children();
+        let own = Box::into_raw(Box::new(parts.map(|(limits, ledger)| Self::new(limits, ledger))));
+        // SAFETY: the first pointer to be stored is never freed, and no other thread has seen one that was not stored.
+        unsafe {
+            if let Err(first) = CURRENT.compare_exchange(null_mut(), own, AcqRel, Acquire) {
+                drop(Box::from_raw(own));
+                return &*first;
+            }
+            LATEST.store(own, Release);
+            &*own
+        }
     }
 
-    /// Makes a forked child start up again, because it has no part in its parent's slot in the ledger. It uses only
-    /// atomics and `close`, so it is safe in a fork handler.
+    /// Makes a forked child let go of its parent's slot. It takes no lock, so it is safe in a fork handler.
     pub extern "C" fn reset_after_fork() {
-        if let Some(member) = Self::loaded().and_then(|parent| parent.member.get()) {
+        if let Some(member) = Self::latest().and_then(|parent| parent.as_ref()?.member.get()) {
+            let _shield = Shield::raise();
             member.disown();
         }
         epoch::invalidate_caches();
@@ -90,16 +112,23 @@ impl Tenant {
     /// Returns this process's slot in the ledger, and takes one on the first call. A process that only uses NVML
     /// never needs one.
     pub fn member(&'static self) -> Outcome<&'static Member<'static>> {
-        self.member.get_or_try_init(|| Member::join(&self.ledger, std::process::id()).map_err(unenforceable))
+        let member = self
+            .member
+            .get_or_try_init(|| Member::join(&self.ledger, std::process::id()).map_err(unenforceable))?;
+        // A descriptor was free just now, and may not be when a card is opened.
+        self.counters();
+        Ok(member)
     }
 
-    /// Returns the tenant's counters for a card. No limit depends on them, so if their file cannot be opened, the
-    /// process counts in private memory.
-    pub fn counters_of(&'static self, card: Uuid) -> &'static CardCounters {
+    /// Returns the tenant's counters for a card, if their file can be used. No limit depends on them.
+    pub fn counters_of(&self, card: Uuid) -> Option<&CardCounters> {
+        self.counters()?.card(card)
+    }
+
+    fn counters(&self) -> Option<&Counters> {
         let ledger = &self.limits.ledger;
-        let warn = |error: &_| log::warn!("cannot keep counters beside {}: {error}", ledger.display());
-        let file = self.counters.get_or_init(|| Counters::open(ledger).inspect_err(warn).ok());
-        file.as_ref().and_then(|file| file.card(card)).unwrap_or_else(|| Box::leak(Box::default()))
+        let warn = |error: &_| warn_once!("cannot keep counters beside {}: {error}", ledger.display());
+        self.counters.get_or_try_init(|| Counters::open(ledger)).inspect_err(warn).ok()
     }
 
     /// Returns the account of each card in use.
@@ -111,9 +140,9 @@ impl Tenant {
     /// Returns the addresses of the shared files that are mapped. It takes no lock, so a signal handler can call it.
     pub fn mappings(&self) -> impl Iterator<Item = Range<usize>> {
         let limiters = || self.cards.in_use().filter_map(|card| card.limiter.get());
-        let records = limiters().filter_map(|limiter| Some(limiter.neighbours.own_record?.addresses()));
+        let records = limiters().filter_map(|limiter| Some(limiter.neighbours.own_record()?.addresses()));
         let missed = limiters().filter_map(|limiter| Some(limiter.missed_time()?.addresses()));
-        let counters = self.counters.get().and_then(Option::as_ref).map(Counters::addresses);
+        let counters = self.counters.get().map(Counters::addresses);
         records.chain(missed).chain(counters).chain([self.ledger.addresses()])
     }
 }

@@ -78,6 +78,11 @@ impl<'a> Session<'a> {
         self.now
     }
 
+    /// Steps the wall clock from which NVML stamps its samples, as setting the host's clock does.
+    pub fn step_wall_clock(&mut self, seconds: i64) {
+        self.state.epoch = self.state.epoch.saturating_add_signed(seconds * 1_000_000_000);
+    }
+
     /// Gives a new process the PID by which the simulated host knows it.
     pub fn new_host_pid(&mut self) -> u32 {
         self.state.processes_started += 1;

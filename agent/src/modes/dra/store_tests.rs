@@ -166,7 +166,7 @@ fn a_claims_spec_provides_the_card_the_driver_the_shim_and_the_policy() {
     assert_eq!(devices[0].request, "card-0");
     assert_eq!(devices[0].cdi_device.as_deref(), Some("aliquot.dev/share=0c1a1b2c-uid-trainer"));
     assert_eq!(spec["cdiVersion"], "0.5.0");
-    assert_eq!(edits["env"], json!(["NVIDIA_VISIBLE_DEVICES=void"]));
+    assert_eq!(edits["env"], json!(["NVIDIA_VISIBLE_DEVICES=void", "ALIQUOT_OWN_CARDS_ONLY=1"]));
     assert_eq!(edits["deviceNodes"], json!([{ "path": "/dev/nvidia1" }]));
     assert_eq!(edits["hooks"][0]["hookName"], "createContainer");
     assert_eq!(

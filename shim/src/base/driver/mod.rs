@@ -4,3 +4,6 @@
 pub mod cuda;
 mod functions;
 pub mod nvml;
+mod nvml_link;
+
+pub use nvml_link::NvmlLink;

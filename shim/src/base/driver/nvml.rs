@@ -3,16 +3,16 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use aliquot_share::Bytes;
+use aliquot_share::{Bytes, Uuid};
 
 use super::functions::{functions, output};
-use crate::base::loader::{NVML, Symbol};
+use crate::base::loader::NVML;
 use crate::base::status::Status;
 
 /// Names a card or a MIG instance (`nvmlDevice_t`).
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Device(usize);
+pub struct Device(pub(super) usize);
 
 /// Mirrors `nvmlMemory_t`.
 #[repr(C)]
@@ -135,10 +135,23 @@ macro_rules! call {
     };
 }
 
-/// Initialises NVML. NVML counts its users, so this does not disturb the program's own initialisation and
+/// Loads and initialises NVML. NVML counts its users, so this does not disturb the program's own initialisation and
 /// shutdown.
-fn start() -> Result<(), Status> {
-    call!(nvmlInit_v2()).or_else(|_| call!(nvmlInitWithFlags(0)))
+fn start() -> Option<()> {
+    NVML.load().then(look_up_all)?;
+    call!(nvmlInit_v2()).or_else(|_| call!(nvmlInitWithFlags(0))).ok()
+}
+
+/// Returns whether the program has shut NVML down more often than it has initialised it.
+pub(super) fn is_shut_down() -> bool {
+    call!(nvmlDeviceGetCount_v2(&mut 0)) == Err(Status::NVML_UNINITIALIZED)
+}
+
+/// Starts NVML, and returns every card's UUID by index. A card that NVML cannot reach is `None`.
+pub fn all_uuids() -> Option<Vec<Option<Uuid>>> {
+    start()?;
+    let uuids = Vec::from_iter(Device::all().into_iter().map(|device| device?.uuid().ok().map(Uuid)));
+    uuids.iter().any(Option::is_some).then_some(uuids)
 }
 
 /// Returns all the rows of a list. `call` gets a capacity and a buffer, and is repeated with a larger buffer
@@ -173,8 +186,8 @@ fn pids_and_memory<Rest>(rows: Vec<Process<Rest>>) -> Vec<(u32, Bytes)> {
 impl Device {
     /// Loads and initialises NVML, and finds the card that CUDA knows by `uuid`. If either library gives no
     /// UUIDs, it goes by CUDA's `ordinal`.
-    pub fn find(uuid: Option<u128>, ordinal: usize) -> Option<Self> {
-        NVML.load().then(start)?.ok()?;
+    pub(super) fn find(uuid: Option<u128>, ordinal: usize) -> Option<Self> {
+        start()?;
         uuid.and_then(Self::with_uuid).or_else(|| {
             let all = Self::all();
             // CUDA_VISIBLE_DEVICES renumbers CUDA's cards but not NVML's.
@@ -209,7 +222,7 @@ impl Device {
 
     fn with_uuid(uuid: u128) -> Option<Self> {
         let by_uuid = |kind| {
-            let text = CString::new(aliquot_share::Uuid(uuid).to_string().replace("GPU", kind)).ok()?;
+            let text = CString::new(Uuid(uuid).to_string().replace("GPU", kind)).ok()?;
             output(|device| call!(nvmlDeviceGetHandleByUUID(text.as_ptr(), device))).ok()
         };
         let by_search = || Self::all().into_iter().flatten().find(|device| device.uuid() == Ok(uuid));
@@ -230,6 +243,12 @@ impl Device {
             Ok(()) => Ok(Memory { total: memory.total, free: memory.free, used: memory.used }),
             Err(_) => output(|memory| call!(nvmlDeviceGetMemoryInfo(self, memory))),
         }
+    }
+
+    /// Returns what the driver keeps of the card for itself, or zero if NVML does not say.
+    pub fn reserved_memory(self) -> u64 {
+        let mut memory = MemoryV2 { version: MEMORY_V2_VERSION, ..Default::default() };
+        call!(nvmlDeviceGetMemoryInfo_v2(self, &mut memory)).map_or(0, |()| memory.reserved)
     }
 
     /// Returns what each process holds, by the PID under which the driver lists it. Processes whose memory

@@ -1,34 +1,53 @@
-//! NVIDIA's two libraries and their functions, each looked up when it is first needed and then remembered.
-//! Hooks and the shim's own driver calls both get their addresses from here.
+//! NVIDIA's two libraries and their functions. Hooks and the shim's own driver calls both get their addresses from here.
+//!
+//! A machine may have several copies of a library, and some programs try one after another until one starts. So at
+//! first the shim holds on to no copy and remembers no address. Once a copy is in use, the shim is *bound* to it, and
+//! keeps it loaded for good.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
+use super::handle::{self, Handle};
 use super::objects;
-use super::real_dlsym::real_dlsym;
 use crate::base::status::Status;
 
 pub static CUDA: Library = Library {
     soname: c"libcuda.so.1",
-    handle: AtomicPtr::new(null_mut()),
+    binding: Binding::OnceStarted,
+    bound: AtomicPtr::new(null_mut()),
+    candidate: AtomicUsize::new(0),
     missing_function: Status::CUDA_NOT_SUPPORTED,
     refusal: Status::CUDA_NOT_PERMITTED,
 };
 
 pub static NVML: Library = Library {
     soname: c"libnvidia-ml.so.1",
-    handle: AtomicPtr::new(null_mut()),
+    binding: Binding::AtFirstCall,
+    bound: AtomicPtr::new(null_mut()),
+    candidate: AtomicUsize::new(0),
     missing_function: Status::NVML_FUNCTION_NOT_FOUND,
     refusal: Status::NVML_NO_PERMISSION,
 };
 
+/// Says when the shim is bound to a copy of a library.
+#[derive(PartialEq)]
+enum Binding {
+    /// At [`Library::bind`], which is called when `cuInit` succeeds.
+    OnceStarted,
+    /// At the first call through the shim. `nvmlInit` has no hook, so by then the program has made its choice.
+    AtFirstCall,
+}
+
 /// Describes CUDA or NVML.
 pub struct Library {
     soname: &'static CStr,
-    /// The handle is never closed, so addresses in the library stay valid.
-    handle: AtomicPtr<c_void>,
+    binding: Binding,
+    /// The handle of the bound copy. It is never closed, so addresses in that copy stay valid.
+    bound: AtomicPtr<c_void>,
+    /// Until then, an address in the copy that the program is trying, or zero.
+    candidate: AtomicUsize,
     /// The status to return for a function that the library lacks.
     pub missing_function: Status,
     /// The status to return when the share cannot be enforced.
@@ -36,39 +55,74 @@ pub struct Library {
 }
 
 impl Library {
-    /// Loads the library if the program has not, and returns whether it is available.
+    pub fn is_bound(&self) -> bool {
+        !self.bound.load(Acquire).is_null()
+    }
+
+    /// Loads the library if the program has not, binds it, and returns whether it is available.
     pub fn load(&self) -> bool {
-        self.handle().or_else(|| self.open(self.soname, 0)).is_some()
+        self.is_bound()
+            || self.likely_copy().or_else(|| Handle::load(self.soname)).map(|it| self.keep(it)).is_some()
     }
 
-    /// Returns a handle of the library if the program has loaded it, under any name or path.
-    fn handle(&self) -> Option<*mut c_void> {
-        let known = Some(self.handle.load(Acquire)).filter(|handle| !handle.is_null());
-        known.or_else(|| self.open(self.soname, libc::RTLD_NOLOAD)).or_else(|| {
-            self.open(&objects::path_of(self.soname.to_bytes().strip_suffix(b".1")?)?, libc::RTLD_NOLOAD)
-        })
+    /// Binds the copy that holds `address`, or else the likeliest one. Returns `false` if another is bound already.
+    pub fn bind(&self, address: usize) -> bool {
+        self.copy_at(address).or_else(|| self.likely_copy()).is_some_and(|copy| self.keep(copy))
     }
 
-    fn open(&self, name: &CStr, flags: c_int) -> Option<*mut c_void> {
-        // SAFETY: the name is a C string, and NVIDIA's libraries are made to be loaded late.
-        let handle = clear_error_if_null(unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags) })?;
-        self.handle.store(handle, Release);
-        Some(handle)
+    /// Returns whether the code at `caller` is trying a copy of this library if it looks up the function at `found`.
+    ///
+    /// One copy may be only a front that loads another. The hooks belong before the front, and not between the two.
+    pub fn is_tried(&self, found: usize, caller: usize) -> bool {
+        let front = || objects::path_at(caller).filter(|path| self.is_named_in(path));
+        self.copy_at(found).is_some_and(|copy| front().is_none_or(|front| *front == *copy.path()))
+    }
+
+    /// Notes that the program has looked up a function at `address`, and so is trying the copy that holds it.
+    pub fn propose(&self, address: usize) {
+        // The hooks that were handed out for an earlier copy of NVML may be called at any time, and must reach that copy.
+        if self.binding == Binding::OnceStarted || self.copy_at(self.candidate.load(Relaxed)).is_none() {
+            self.candidate.store(address, Relaxed);
+        }
+    }
+
+    /// Notes that the copy which the program was trying did not start.
+    pub fn withdraw_proposal(&self) {
+        self.candidate.store(0, Relaxed);
+    }
+
+    /// Returns whether a path's file name is that of this library, with any version.
+    pub(super) fn is_named_in(&self, path: &CStr) -> bool {
+        let stem = self.soname.to_bytes().strip_suffix(b".1").unwrap_or_default();
+        path.to_bytes().rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(stem))
+    }
+
+    fn keep(&self, copy: Handle) -> bool {
+        match self.bound.compare_exchange(null_mut(), copy.raw(), AcqRel, Acquire) {
+            Ok(_) => {
+                std::mem::forget(copy);
+                true
+            }
+            Err(bound) => bound == copy.raw(),
+        }
+    }
+
+    fn copy_at(&self, address: usize) -> Option<Handle> {
+        Handle::holding(address).filter(|it| self.is_named_in(it.path()) || it.soname() == Some(self.soname))
+    }
+
+    fn likely_copy(&self) -> Option<Handle> {
+        self.copy_at(self.candidate.load(Relaxed)).or_else(|| self.first_copy())
+    }
+
+    /// Returns the copy that was loaded first, under any name or path. It is the one that linked code uses.
+    fn first_copy(&self) -> Option<Handle> {
+        Handle::of_loaded(self.soname)
+            .or_else(|| Handle::of_loaded(&objects::first_path(|path| self.is_named_in(path))?))
     }
 }
 
-/// Turns a null result of the loader into `None`, and clears the error. Otherwise the program's next
-/// `dlerror` would report the shim's failure.
-fn clear_error_if_null(found: *mut c_void) -> Option<*mut c_void> {
-    if found.is_null() {
-        // SAFETY: `dlerror` has no preconditions.
-        unsafe { libc::dlerror() };
-        return None;
-    }
-    Some(found)
-}
-
-/// Names one function of a library, and caches the function's address.
+/// Names one function of a library, and caches the function's address once the library is bound.
 pub struct Symbol {
     pub library: &'static Library,
     terminated_name: &'static str,
@@ -94,7 +148,7 @@ impl Symbol {
         Some(self.address.load(Relaxed)).filter(|&address| address > Self::MISSING)
     }
 
-    /// Returns the function's address, if the library is loaded and has the function.
+    /// Returns the address at which to call the function, if the library is loaded and has the function.
     #[inline]
     pub fn address(&self) -> Option<usize> {
         match self.address.load(Relaxed) {
@@ -104,14 +158,33 @@ impl Symbol {
         }
     }
 
+    /// Returns the same address without binding the library, for a function that will not be called yet.
+    pub fn peek(&self) -> Option<usize> {
+        if self.library.is_bound() { self.address() } else { self.find_in(self.library.likely_copy()?.raw()) }
+    }
+
+    /// Returns the address that a linked call means. Until a copy is bound, that is in the first one to be loaded.
+    pub fn linked_address(&self) -> Option<usize> {
+        if self.library.is_bound() { self.address() } else { self.find_in(self.library.first_copy()?.raw()) }
+    }
+
     #[cold]
     fn look_up(&self) -> Option<usize> {
-        // SAFETY: the handle is open, and `new` checked that the name is terminated.
-        let found = clear_error_if_null(unsafe {
-            real_dlsym()(self.library.handle()?, self.terminated_name.as_ptr().cast())
-        });
-        let address = found.map(|address| address as usize);
+        let library = self.library;
+        if !library.is_bound() {
+            let copy = library.likely_copy()?;
+            if library.binding == Binding::OnceStarted {
+                return self.find_in(copy.raw());
+            }
+            library.keep(copy);
+        }
+        let address = self.find_in(library.bound.load(Acquire));
         self.address.store(address.unwrap_or(Self::MISSING), Relaxed);
         address
+    }
+
+    fn find_in(&self, copy: *mut c_void) -> Option<usize> {
+        // SAFETY: the handle is open, and `new` checked that the name is terminated.
+        unsafe { handle::symbol(copy, CStr::from_ptr(self.terminated_name.as_ptr().cast())) }
     }
 }

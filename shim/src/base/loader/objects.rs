@@ -3,6 +3,8 @@
 
 use std::ffi::{CStr, CString, c_int, c_void};
 
+use super::handle::Handle;
+
 /// Describes the program or one loaded library.
 struct Object<'a> {
     path: &'a CStr,
@@ -42,11 +44,9 @@ fn find<T>(mut pick: impl FnMut(Object) -> Option<T>) -> Option<T> {
     found
 }
 
-/// Returns the path of the first object whose file name starts with `stem`.
-pub fn path_of(stem: &[u8]) -> Option<CString> {
-    find(|Object { path, .. }| {
-        path.to_bytes().rsplit(|&byte| byte == b'/').next()?.starts_with(stem).then(|| path.to_owned())
-    })
+/// Returns the path of the first object whose path `is_wanted`.
+pub fn first_path(is_wanted: impl Fn(&CStr) -> bool) -> Option<CString> {
+    find(|Object { path, .. }| is_wanted(path).then(|| path.to_owned()))
 }
 
 /// Returns how many places the object that holds the address `later` comes after the one that holds
@@ -59,13 +59,14 @@ pub fn distance(earlier: usize, later: usize) -> Option<usize> {
     })?
 }
 
+/// Returns the path of the library that holds `address`, which must stay loaded meanwhile.
+pub fn path_at(address: usize) -> Option<CString> {
+    let path = find(|object| object.contains(address).then_some(object.path.as_ptr()))?;
+    // SAFETY: the path lives as long as its library.
+    Some(unsafe { CStr::from_ptr(path) }.to_owned()).filter(|path| !path.is_empty())
+}
+
 /// Returns a handle of the library that holds `address`. The handle is valid while that library stays loaded.
 pub fn handle_of(address: usize) -> Option<*mut c_void> {
-    let path = find(|object| object.contains(address).then(|| object.path.to_owned()))
-        .filter(|path| !path.is_empty())?;
-    // SAFETY: the library is loaded already, so no code runs, and closing it only undoes the opening.
-    unsafe {
-        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        (!handle.is_null() && libc::dlclose(handle) == 0).then_some(handle)
-    }
+    Handle::of_loaded(&path_at(address)?).map(|library| library.raw())
 }

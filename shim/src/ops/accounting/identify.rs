@@ -16,7 +16,8 @@ const MAX_PROBE_PAGES: u64 = 4;
 /// before `context` was created.
 pub fn find_driver_pid(account: &Account, context: ContextHandle, listed_before: &[u32]) {
     if account.member().driver_pid().is_none()
-        && let Some(pid) = account.usage.nvml.and_then(|nvml| own_pid(account, nvml, context, listed_before))
+        && let Some(pid) =
+            account.usage.nvml.device().and_then(|nvml| own_pid(account, nvml, context, listed_before))
     {
         log::debug!("the driver knows process {} as {pid}", std::process::id());
         account.member().set_driver_pid(pid);

@@ -1,9 +1,13 @@
 //! Measures memory whose size only the driver knows, such as contexts, code and padding.
 //!
 //! The best source is NVML's report for this process, which gives the overhead directly. If NVML has no such report,
-//! the shim compares the whole card's usage before and after the call.
+//! the shim compares the whole card's usage before and after the call. NVML can stop answering at any moment, so a
+//! measurement that relies on it also takes CUDA's cheap reading of the whole card.
+
+use aliquot_share::Bytes;
 
 use super::peak;
+use crate::base::logging::warn_once;
 use crate::base::outcome::Outcome;
 use crate::state::context_id::ContextId;
 use crate::state::memory::allocations::Allocations;
@@ -23,6 +27,8 @@ pub enum Untracked {
 pub struct Measurement {
     /// The reading from before the call. There is none if one reading afterwards is enough.
     before: Option<Untracked>,
+    /// What CUDA showed as untracked on the whole card before the call, in case NVML fails afterwards.
+    by_cuda: Option<i64>,
     /// The context that is charged for the change.
     owner: Option<ContextId>,
     /// Whether the call frees memory. If so, it counts as one of the releases in progress.
@@ -34,19 +40,29 @@ pub struct Measurement {
 impl Measurement {
     /// Measures a release that has already happened, and so has no reading from before.
     pub const AFTER_RELEASE: Self =
-        Self { before: None, owner: None, is_release: true, may_take_heap: false };
+        Self { before: None, by_cuda: None, owner: None, is_release: true, may_take_heap: false };
 
     /// Starts to measure a call that takes memory. It skips the first reading where that is safe.
     pub fn start(account: &Account, owner: Option<ContextId>) -> Self {
-        if account.read(Allocations::is_all_reported) && account.member().driver_pid().is_some() {
-            return Self { owner, ..Self::default() };
+        let state = account.state.lock();
+        if state.allocations.is_all_reported()
+            && !state.has_lost_report
+            && account.member().driver_pid().is_some()
+        {
+            return Self { by_cuda: untracked_by_cuda(account, &state), owner, ..Self::default() };
         }
+        drop(state);
         Self::start_with_reading(account, owner)
     }
 
     /// Starts to measure a call whose own growth must be told apart from any earlier growth.
     pub fn start_with_reading(account: &Account, owner: Option<ContextId>) -> Self {
-        Self { before: account.change(|state| untracked(account, state)), owner, ..Self::default() }
+        account.change(|state| {
+            let before = untracked(account, state);
+            let relies_on_nvml = matches!(before, Some(Untracked::OfProcess(_)));
+            let by_cuda = relies_on_nvml.then(|| untracked_by_cuda(account, state)).flatten();
+            Self { before, by_cuda, owner, ..Self::default() }
+        })
     }
 
     /// Starts to measure a call that frees memory.
@@ -75,7 +91,7 @@ impl Measurement {
     /// Asks the driver, and updates the overhead. Returns whether the driver could answer.
     pub fn finish(self, account: &Account, state: &mut AccountState) -> bool {
         // NVML is read before the pools, so that a pool which shrinks in between is counted too high, not too low.
-        let reported = account.usage.of_process();
+        let reported = report(account, state);
         state.allocations.pools.refresh(reported.is_some(), |pool| account.usage.of_pool(pool));
         let change = match (self.before, reported) {
             (Some(Untracked::OfProcess(before)), Some(reported)) => {
@@ -84,6 +100,7 @@ impl Measurement {
             (Some(Untracked::OfCard(before)), None) => {
                 untracked_on_card(account, state).map(|after| after - before)
             }
+            (_, None) => self.by_cuda.and_then(|before| Some(untracked_by_cuda(account, state)? - before)),
             _ => None,
         };
         if let Some(change) = change {
@@ -159,7 +176,7 @@ pub fn refresh_pools(account: &Account, state: &mut AccountState, may_have_shrun
 
 /// Takes a reading of the untracked memory, from the best source that is available.
 pub fn untracked(account: &Account, state: &mut AccountState) -> Option<Untracked> {
-    let reported = account.usage.of_process();
+    let reported = report(account, state);
     state.allocations.pools.refresh(false, |pool| account.usage.of_pool(pool));
     match reported {
         Some(reported) => Some(Untracked::OfProcess(state.allocations.untracked(reported.0 as i64))),
@@ -167,7 +184,32 @@ pub fn untracked(account: &Account, state: &mut AccountState) -> Option<Untracke
     }
 }
 
+/// Returns what NVML reports for this process, and notes whether it has stopped doing so.
+pub fn report(account: &Account, state: &mut AccountState) -> Option<Bytes> {
+    // A process that has a context holds something, so a report of nothing means that NVML has lost track of it.
+    let reported = account.usage.of_process().filter(|held| held.0 > 0 || !state.allocations.has_context());
+    // While a context is being destroyed, the process may be rightly missing from the list.
+    if account.member().driver_pid().is_some() && (reported.is_some() || account.releases.in_progress() == 0)
+    {
+        state.has_lost_report = reported.is_none();
+    }
+    if state.has_lost_report && account.cap().is_some() {
+        warn_once!(
+            "NVML has stopped reporting this process, so contexts and code are measured by the change in the card's \
+             free memory"
+        );
+    }
+    reported
+}
+
 fn untracked_on_card(account: &Account, state: &AccountState) -> Option<i64> {
-    let in_use = account.usage.of_card()?.0 as i64;
-    Some(state.allocations.untracked(in_use.saturating_sub_unsigned(account.held_by_others().0)))
+    account.usage.of_card().map(|in_use| untracked_of(account, state, in_use))
+}
+
+fn untracked_by_cuda(account: &Account, state: &AccountState) -> Option<i64> {
+    account.usage.of_card_by_cuda().map(|in_use| untracked_of(account, state, in_use))
+}
+
+fn untracked_of(account: &Account, state: &AccountState, in_use: Bytes) -> i64 {
+    state.allocations.untracked((in_use.0 as i64).saturating_sub_unsigned(account.held_by_others().0))
 }

@@ -3,6 +3,7 @@
 use aliquot_share::time::MILLISECOND;
 
 use crate::base::clock::{self, RateLimit};
+use crate::base::shield::Shield;
 use crate::state::memory::allocations::PAGE;
 use crate::state::memory::{Account, AccountState};
 
@@ -20,6 +21,7 @@ pub fn update_if_exceeded(account: &Account, state: &mut AccountState) {
 #[inline(never)]
 pub fn update(account: &Account, state: &mut AccountState) {
     static REAP_TIMER: RateLimit = RateLimit::new(100 * MILLISECOND);
+    let _shield = Shield::raise();
     let held = account.held_by_tenant();
     // A dead process's memory is still in the ledger but no longer on the card, so it must not count towards a peak.
     if held > account.counters.peak() && held > state.held() && REAP_TIMER.allows(clock::now()) {

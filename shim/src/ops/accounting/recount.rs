@@ -54,7 +54,7 @@ pub fn run_deferred(account: &Account) {
     }
     let growth = account.change(|state| {
         let before = state.allocations.total();
-        if let Some(reported) = account.usage.of_process() {
+        if let Some(reported) = measure::report(account, state) {
             state.allocations.reconcile(reported, state.in_flight, false);
         }
         // A call in flight can hide growth, so the recount must then be repeated.

@@ -11,6 +11,7 @@ use super::refusal::Overdraft;
 use super::room::{IN_FLIGHT_TIMEOUT, retry_briefly, try_making_room};
 use super::{peak, recount};
 use crate::base::lock::MutexGuard;
+use crate::base::shield::Shield;
 use crate::state::lock_order::Draining;
 use crate::state::memory::allocations::{Allocation, Allocations, Linear};
 use crate::state::memory::schedule::Urgency;
@@ -151,6 +152,7 @@ fn commit_excess<'a>(
     before: Bytes,
     reserved: Bytes,
 ) -> Committed<'a> {
+    let _shield = Shield::raise();
     let excess = Bytes(state.held().0 - before.0);
     // The excess is claimed before it is published. If processes race, those that fit then succeed, and only the
     // others are undone.

@@ -8,6 +8,7 @@ use super::reservation::Reservation;
 use super::room::{IN_FLIGHT_TIMEOUT, try_making_room};
 use super::{measure, refusal};
 use crate::base::outcome::{Outcome, unenforceable};
+use crate::base::shield::Shield;
 use crate::state::memory::allocations::Allocations;
 use crate::state::memory::{Account, AccountState};
 
@@ -53,6 +54,7 @@ fn slow_path<'a>(
     most: Bytes,
     least: impl Fn(&Allocations) -> Bytes,
 ) -> Outcome<Reservation<'a>> {
+    let _shield = Shield::raise();
     account.member().verify().map_err(unenforceable)?;
     refusal::require_access(account)?;
 

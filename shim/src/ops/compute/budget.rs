@@ -4,45 +4,42 @@
 //! The budget also caches the thread's current context and the kernels that it has seen loaded, because the CUDA
 //! runtime asks about both at every launch.
 
+use std::ffi::c_void;
+
 use aliquot_share::limiter::{Grant, LocalBudget, Shape, Spent};
 
 use crate::base::driver::cuda::{ContextHandle, Stream};
 use crate::base::outcome::Outcome;
+use crate::base::shield::Shield;
 use crate::base::{clock, epoch, thread_slot};
 use crate::state::card::Card;
 use crate::state::tenant::Tenant;
 
-/// Owns a thread's budget, and reports its last launches when the thread ends.
-struct OwnedBudget(Box<LocalBudget>);
-
-thread_local! {
-    /// The hot path does not use this variable, but reads the budget through `thread_slot`, which is faster.
-    static BUDGET: OwnedBudget = {
-        let budget = OwnedBudget(LocalBudget::boxed());
-        thread_slot::set::<LocalBudget>(&*budget.0);
-        budget
-    };
-}
-
-impl Drop for OwnedBudget {
-    fn drop(&mut self) {
-        let (card_index, spent) = self.0.take_spent();
-        report(card_index, spent);
-        thread_slot::set::<LocalBudget>(std::ptr::null());
-    }
+/// Reports the last launches of a thread that is ending, and frees its budget.
+unsafe extern "C" fn retire(budget: *mut c_void) {
+    let _shield = Shield::raise();
+    report_own();
+    thread_slot::set::<LocalBudget>(std::ptr::null());
+    // SAFETY: `prepare` made the pointer from a box, and nothing else points to it now.
+    drop(unsafe { Box::from_raw(budget.cast::<LocalBudget>()) });
 }
 
 /// Runs `action` on this thread's budget, or returns `None` if the thread has none.
 #[inline(always)]
 fn with_budget<T>(action: impl FnOnce(&LocalBudget) -> T) -> Option<T> {
-    // SAFETY: the pointer is null or points into this thread's `OwnedBudget`, which clears it when dropped.
+    // SAFETY: the pointer is null or points to this thread's budget, and `retire` clears it before freeing that.
     unsafe { thread_slot::get::<LocalBudget>().as_ref() }.map(action)
 }
 
 /// Gives this thread an empty budget if it has none, and updates the budget's context.
 fn prepare() {
-    // This fails only while the thread is ending. Its launches then all take the slow path.
-    let _ = BUDGET.try_with(|_| ());
+    // If there is no memory for a budget, the thread's launches all take the slow path.
+    if with_budget(|_| ()).is_none()
+        && let Some(mut budget) = LocalBudget::try_boxed()
+        && thread_slot::at_thread_end(retire, (&raw mut *budget).cast())
+    {
+        thread_slot::set::<LocalBudget>(Box::into_raw(budget));
+    }
     note_context();
 }
 
@@ -89,6 +86,13 @@ pub(super) fn take_spent(card: &Card) -> Spent {
     }
     report(card_index, spent);
     Spent::default()
+}
+
+/// Ends this thread's budget, and reports what it spent.
+pub(super) fn report_own() {
+    if let Some((card_index, spent)) = with_budget(LocalBudget::take_spent) {
+        report(card_index, spent);
+    }
 }
 
 fn report(card_index: usize, spent: Spent) {

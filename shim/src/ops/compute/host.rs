@@ -65,7 +65,7 @@ impl Host for ProcessHost<'_> {
     }
 
     fn read_card(&self, managed: usize) -> CardReading {
-        let Some(nvml) = self.card.nvml else { return CardReading::default() };
+        let Some(nvml) = self.card.account.usage.nvml.device() else { return CardReading::default() };
         self.card_limiter.reader.lock().read(self.card.device, nvml, managed)
     }
 

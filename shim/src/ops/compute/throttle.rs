@@ -9,7 +9,7 @@ use super::host::ProcessHost;
 use super::monitor;
 use crate::base::driver::cuda::Stream;
 use crate::base::outcome::Outcome;
-use crate::base::{clock, epoch};
+use crate::base::{clock, epoch, nesting};
 use crate::state::compute::{MonitorState, Timer};
 use crate::state::context::Context;
 use crate::state::tenant::Tenant;
@@ -42,7 +42,7 @@ pub fn throttle(
         if let Some(marker) = marker {
             let _ = timed(tenant, context, marker, stream, || Ok(()));
         }
-        wait(length, reason);
+        nesting::outside_hook(|| wait(length, reason));
         let began = std::mem::replace(&mut now, clock::now());
         if reason.is_throttle() {
             host.card_limiter.counters.add_wait(began, now);

@@ -28,7 +28,7 @@ pub fn context(
     refusal::require_access(account)?;
     measure::recount_now(account);
     let reservation = reserve::exactly(account, WHAT, account.ledger.smallest_context(account.card))?;
-    let listed_before = account.usage.nvml.map(|nvml| nvml.listed_pids()).unwrap_or_default();
+    let listed_before = account.usage.nvml.device().map(|nvml| nvml.listed_pids()).unwrap_or_default();
     let measurement = Measurement::start(account, Some(id));
 
     let handle = create()?;
@@ -59,6 +59,8 @@ fn track(
 ) {
     let (ledger, card) = (account.ledger, account.card);
     let (before, smallest) = (state.allocations.total(), ledger.smallest_context(card));
+    // From here on the process has a context, so NVML must list it.
+    state.allocations.add_context(id, Bytes(0), Bytes(0));
     let is_measured = handle.while_current(|| measurement.finish(account, state)).unwrap_or(false);
     let growth = Bytes(state.allocations.total().0.saturating_sub(before.0));
     // No growth means that something else was freed meanwhile, so the measurement says nothing of a context's size.
@@ -67,24 +69,24 @@ fn track(
         ledger.note_context(card, growth);
     }
 
-    let size = if smallest.0 > 0 && account.member().driver_pid().is_some() {
+    let size = if smallest.0 > 0 && account.member().driver_pid().is_some() && !state.has_lost_report {
         // Any further growth may be another thread's. It stays in the overhead, which a recount can lower.
         smallest.min(growth)
     } else if has_grown {
         growth
     } else {
-        assumed_size(account, handle, before)
+        assumed_size(account, handle, before, smallest.max(ASSUMED_SIZE))
     };
     ledger.note_context(card, if smallest.0 == 0 { size } else { smallest });
     state.allocations.add_context(id, size, size.min(growth));
 }
 
-/// Returns [`ASSUMED_SIZE`], or less if the card does not have that much in use beyond what the tenant holds.
-fn assumed_size(account: &Account, context: ContextHandle, held_by_process: Bytes) -> Bytes {
+/// Returns `most`, or less if the card does not have that much in use beyond what the tenant holds.
+fn assumed_size(account: &Account, context: ContextHandle, held_by_process: Bytes, most: Bytes) -> Bytes {
     let held = account.held_by_others().0.saturating_add(held_by_process.0);
     let in_use = context.while_current(cuda::memory_in_use).flatten().ok();
     let untracked = in_use.and_then(|in_use| in_use.0.checked_sub(held)).filter(|&bytes| bytes > 0);
-    untracked.map_or(ASSUMED_SIZE, |bytes| Bytes(bytes).min(ASSUMED_SIZE))
+    untracked.map_or(most, |bytes| Bytes(bytes).min(most))
 }
 
 /// Runs `create`, and charges the new green context's memory to the `primary` context that it is part of.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::base::driver::cuda::{ContextHandle, Device, Stream};
 use crate::base::epoch;
 use crate::base::outcome::{Outcome, Stop, unenforceable};
+use crate::base::shield::Shield;
 use crate::base::status::Status;
 use crate::ops::accounting::{identify, measure};
 use crate::ops::card;
@@ -45,6 +46,7 @@ pub fn current_account(tenant: &'static Tenant) -> Outcome<Owner> {
 
 #[cold]
 fn find_and_cache_owner(tenant: &'static Tenant, key: CacheKey) -> Outcome<Owner> {
+    let _shield = Shield::raise();
     let owner = current(tenant).map(|context| (&context.card.account, context.id))?;
     LAST_OWNER.set((key.0 != ContextHandle::default()).then_some((key, owner)));
     Ok(owner)

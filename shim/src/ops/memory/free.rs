@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{imports, pools};
 use crate::base::driver::cuda::Stream;
 use crate::base::outcome::Outcome;
+use crate::base::shield::Shield;
 use crate::ops::accounting::Reservation;
 use crate::ops::startup::tenant;
 use crate::state::memory::allocations::Allocation;
@@ -51,6 +52,7 @@ pub fn free_async(address: u64, stream: Stream, free: impl FnOnce() -> Outcome) 
 #[cold]
 #[inline(never)]
 fn free_pooled_or_imported(tenant: &Tenant, address: u64, free: impl FnOnce() -> Outcome) -> Outcome {
+    let _shield = Shield::raise();
     pools::free(tenant, address, || imports::close(address, free))
 }
 

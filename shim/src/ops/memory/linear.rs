@@ -6,6 +6,7 @@ use aliquot_share::Bytes;
 use super::free::free;
 use crate::base::driver::cuda;
 use crate::base::outcome::{Outcome, Stop};
+use crate::base::shield::Shield;
 use crate::ops::accounting::{Overdraft, reserve};
 use crate::ops::context;
 use crate::ops::startup::tenant;
@@ -46,6 +47,7 @@ pub fn allocate(expected: Bytes, kind: Kind, allocate: impl FnOnce() -> Outcome<
 
 #[cold]
 fn undo(overdraft: Overdraft, address: u64) -> Outcome {
+    let _shield = Shield::raise();
     overdraft.undo(WHAT, || free(address, || cuda::free(address).map_err(Stop::Fail)))
 }
 

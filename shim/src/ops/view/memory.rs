@@ -1,6 +1,7 @@
 //! A card's total and free memory, as the tenant sees them.
 
 use aliquot_share::Bytes;
+use aliquot_share::effective::CardFacts;
 
 use crate::base::driver::cuda::Device;
 use crate::base::outcome::Outcome;
@@ -17,10 +18,13 @@ pub struct MemoryInfo {
 
 impl MemoryInfo {
     /// Returns the view of a tenant that has `cap` and holds `held`. Other tenants lower its free memory only if the
-    /// card really has less left than the cap allows.
-    pub(super) fn seen_by_tenant(self, cap: Option<Bytes>, held: Bytes) -> Self {
+    /// card really has less left than `assured`.
+    ///
+    /// `assured` is what the share comes to if it is taken of the card's usable memory. Two halves of the total do not
+    /// fit beside what the driver reserves, so each counts its half of that as not free.
+    pub(super) fn seen_by_tenant(self, cap: Option<Bytes>, assured: Option<Bytes>, held: Bytes) -> Self {
         let total = capped(self.total, cap);
-        Self { total, free: total.saturating_sub(held.0).min(self.free) }
+        Self { total, free: capped(total, assured).saturating_sub(held.0).min(self.free) }
     }
 }
 
@@ -37,11 +41,17 @@ pub fn total(device: Device, query: impl FnOnce() -> Outcome<u64>) -> Outcome<u6
 /// Runs a query for the current card's total and free memory, and returns what the tenant should see. The query gives
 /// `u64::MAX` for a value that the program did not ask for.
 pub fn total_and_free(query: impl FnOnce() -> Outcome<MemoryInfo>) -> Outcome<MemoryInfo> {
-    let account = &context::current(tenant()?)?.card.account;
+    let tenant = tenant()?;
+    let card = context::current(tenant)?.card;
+    let account = &card.account;
     let real = query()?;
     let Some(cap) = account.cap() else { return Ok(real) };
     // The card's usage is unknown if a value is missing, or if the oldest API has clamped the total to 32 bits.
     let is_exact = ![u64::MAX, u32::MAX.into()].contains(&real.total);
     let in_use = real.total.checked_sub(real.free).filter(|_| is_exact).map(Bytes);
-    Ok(real.seen_by_tenant(Some(cap), recount::held_by_tenant(account, in_use)))
+    // CUDA's total is the usable memory.
+    let usable =
+        if is_exact { Bytes(real.total) } else { card.device.total_memory().unwrap_or(card.facts.total) };
+    let assured = tenant.limits.on_card(CardFacts { total: usable, ..card.facts }).cap;
+    Ok(real.seen_by_tenant(Some(cap), assured, recount::held_by_tenant(account, in_use)))
 }

@@ -43,11 +43,14 @@ impl TenantView {
         Ok((Self { tenant, device, card, uuid: Uuid(key), index, holders }, answer))
     }
 
-    /// Returns the tenant's view of a card whose real memory is `real`.
-    pub fn memory(&self, real: MemoryInfo) -> nvml::Memory {
+    /// Returns the tenant's view of a card whose real memory is `real`, of which the driver has `reserved` some.
+    pub fn memory(&self, real: MemoryInfo, reserved: u64) -> nvml::MemoryV2 {
         let used = self.holders.iter().fold(0, |sum: u64, holder| sum.saturating_add(holder.held.0));
-        let MemoryInfo { total, free } = real.seen_by_tenant(self.limits(Bytes(real.total)).cap, Bytes(used));
-        nvml::Memory { total, free, used }
+        let usable = Bytes(real.total.saturating_sub(reserved));
+        let [cap, assured] = [Bytes(real.total), usable].map(|size| self.limits(size).cap);
+        let MemoryInfo { total, free } = real.seen_by_tenant(cap, assured, Bytes(used));
+        let reserved = total.saturating_sub(assured.unwrap_or(usable).0).min(reserved);
+        nvml::MemoryV2 { version: nvml::MEMORY_V2_VERSION, total, reserved, free, used }
     }
 
     /// Gives a row its process's own PID and the memory from the ledger. Returns `false` for another tenant's row.
@@ -110,7 +113,7 @@ impl TenantView {
         if !self.limits(Bytes(0)).is_time_limited() || self.holders.is_empty() {
             return None;
         }
-        let counters = self.tenant.counters_of(self.uuid);
+        let counters = self.tenant.counters_of(self.uuid)?;
         counters.busy().map(|_| self.tenant.busy_rates.percent(self.card, || counters.busy().unwrap_or(0)))
     }
 

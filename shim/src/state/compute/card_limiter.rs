@@ -17,6 +17,7 @@ use super::neighbours::Neighbours;
 use super::trace;
 use crate::base::clock;
 use crate::base::lock::{Leaf, Mutex, OnceCell};
+use crate::base::logging::warn_once;
 use crate::state::memory::Account;
 
 /// Holds a process to its tenant's share of one card's time.
@@ -25,8 +26,8 @@ pub struct CardLimiter {
     pub neighbours: Neighbours,
     pub reader: Mutex<Leaf, CardReader>,
     pub counters: &'static CardCounters,
-    /// Is set once the tenant has a booking. It holds `None` if the file could not be opened.
-    missed: OnceCell<Leaf, Option<MissedTime>>,
+    /// Is set once the tenant has a booking, and the file has been opened.
+    missed: OnceCell<Leaf, MissedTime>,
     uuid: Uuid,
     member: &'static Member<'static>,
     qos: Mutex<Leaf, Qos>,
@@ -35,11 +36,21 @@ pub struct CardLimiter {
 
 impl CardLimiter {
     /// Creates the limiter for the card of `account`, and publishes its activity record on the `board`.
-    pub fn new(account: &Account, uuid: Uuid, board: Option<&Path>, limits: &EffectiveLimits) -> Self {
-        let neighbours = Neighbours::join(board, uuid);
+    pub fn new(account: &Account, uuid: Uuid, board: Option<&Path>, limits: &EffectiveLimits) -> Box<Self> {
+        let neighbours = Neighbours::new();
+        board.inspect(|board| neighbours.join(board, uuid));
         // Adding zero changes the busy time from unknown to zero.
         account.counters.add_busy(0);
-        let card_limiter = Self {
+        let card_limiter = Self::build(account, uuid, neighbours, limits);
+        card_limiter.open_missed_time(account, limits);
+        card_limiter.publish_identity();
+        card_limiter
+    }
+
+    /// It is not inlined, so that its large frame is not on the stack while the caller opens files.
+    #[inline(never)]
+    fn build(account: &Account, uuid: Uuid, neighbours: Neighbours, limits: &EffectiveLimits) -> Box<Self> {
+        Box::new(Self {
             limiter: Limiter::new(config(account, limits, &neighbours), fastrand::u64(..)),
             neighbours,
             reader: Mutex::default(),
@@ -49,10 +60,7 @@ impl CardLimiter {
             member: account.member(),
             qos: Mutex::new(limits.qos),
             has_context: AtomicBool::new(false),
-        };
-        card_limiter.open_missed_time(account, limits);
-        card_limiter.publish_identity();
-        card_limiter
+        })
     }
 
     /// Applies new limits. The limiter keeps the estimates that it has learned.
@@ -61,6 +69,17 @@ impl CardLimiter {
         self.limiter.reconfigure(config(account, limits, &self.neighbours));
         self.open_missed_time(account, limits);
         self.publish_identity();
+    }
+
+    /// Tries again to open the files that could not be opened, since the cause may have passed.
+    pub fn open_missing_files(&self, account: &Account, board: Option<&Path>, limits: &EffectiveLimits) {
+        self.open_missed_time(account, limits);
+        if let Some(board) = board.filter(|_| self.neighbours.own_record().is_none()) {
+            self.neighbours.join(board, self.uuid);
+            if self.neighbours.own_record().is_some() {
+                self.reconfigure(account, limits);
+            }
+        }
     }
 
     /// Returns whether the process has a context on this card.
@@ -82,7 +101,7 @@ impl CardLimiter {
 
     /// Returns the file of the tenant's missed time, if it is open. It takes no lock.
     pub fn missed_time(&self) -> Option<&MissedTime> {
-        self.missed.get()?.as_ref()
+        self.missed.get()
     }
 
     /// Writes the busy time, the missed time and the trace events that have built up since the last call.
@@ -97,15 +116,16 @@ impl CardLimiter {
     /// Opens the file of missed time if the tenant has a booking. No limit depends on the file.
     fn open_missed_time(&self, account: &Account, limits: &EffectiveLimits) {
         if limits.is_booked {
-            let warn = |error: &_| log::warn!("cannot report whether this tenant falls short: {error}");
-            self.missed.get_or_init(|| MissedTime::open(account.ledger, self.uuid).inspect_err(warn).ok());
+            let warn = |error: &_| warn_once!("cannot report whether this tenant falls short: {error}");
+            let _ =
+                self.missed.get_or_try_init(|| MissedTime::open(account.ledger, self.uuid)).inspect_err(warn);
         }
     }
 
     /// Writes the identity and the QoS to the activity record. Neighbours need them before the first launch.
     fn publish_identity(&self) {
         let Qos { burst, priority } = *self.qos.lock();
-        self.neighbours.file.record.sign(clock::now(), self.identity(), priority, burst);
+        self.neighbours.file().record.sign(clock::now(), self.identity(), priority, burst);
     }
 }
 
@@ -114,9 +134,9 @@ fn config(account: &Account, limits: &EffectiveLimits, neighbours: &Neighbours) 
         buckets: limits.cores.iter().map(|&cores| account.ledger.token_bucket(account.card, cores)).collect(),
         is_booked: limits.is_booked,
         // A process that is not on the board cannot tell when the card is idle, so it must not burst.
-        qos: Qos { burst: limits.qos.burst && neighbours.own_record.is_some(), ..limits.qos },
-        record: &neighbours.file.record,
-        extension: Some(&neighbours.file.extension),
+        qos: Qos { burst: limits.qos.burst && neighbours.own_record().is_some(), ..limits.qos },
+        record: &neighbours.file().record,
+        extension: Some(&neighbours.file().extension),
         is_traced: trace::is_on(),
     }
 }

@@ -1,10 +1,12 @@
 //! Asks NVML how busy a card is, and which processes are using it. The limiter uses each reading to correct its
 //! estimates, and to detect unmanaged processes, which have no activity record on the board.
 
+use std::time::SystemTime;
+
 use aliquot_share::Bytes;
 use aliquot_share::limiter::CardReading;
 use aliquot_share::limiter::tuning::NVML_MEMORY;
-use aliquot_share::time::Nanos;
+use aliquot_share::time::{MILLISECOND, Nanos};
 
 use crate::base::clock;
 use crate::base::driver::{cuda, nvml};
@@ -14,6 +16,9 @@ use crate::base::status::Status;
 /// this shows that a process is hidden from the list.
 const DRIVER_OVERHEAD: Bytes = Bytes::from_mib(64);
 
+/// The wall clock has stepped if it has moved this much against the monotonic clock between two readings.
+const SMALLEST_STEP: Nanos = 50 * MILLISECOND;
+
 /// Remembers which of a card's utilisation samples have been read.
 #[derive(Default)]
 pub struct CardReader {
@@ -21,6 +26,8 @@ pub struct CardReader {
     newest_us: Option<u64>,
     /// When `newest_us` last changed.
     advanced_at: Nanos,
+    /// How far the wall clock was ahead of the monotonic clock at the last reading.
+    wall_offset: Nanos,
     /// Whether the driver has said that it does not support samples.
     has_no_samples: bool,
 }
@@ -49,10 +56,17 @@ impl CardReader {
         CardReading { utilisation: nvml.utilisation().ok(), sampled, listed, has_hidden }
     }
 
+    fn has_wall_clock_stepped(&mut self) -> bool {
+        let wall_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as Nanos;
+        let offset = wall_time.wrapping_sub(clock::now());
+        std::mem::replace(&mut self.wall_offset, offset).abs_diff(offset) > SMALLEST_STEP
+    }
+
     /// Returns the PID of each new sample that shows work, or `None` if NVML gives no samples.
     fn busy_pids(&mut self, nvml: nvml::Device) -> Option<Vec<u32>> {
-        // The timestamps may come from the wall clock, which can step back. If they stop advancing, start again.
-        if clock::now() > self.advanced_at + NVML_MEMORY {
+        // The timestamps usually come from the wall clock. After a step, new samples would look old or old ones new, so
+        // start again. Do so too if the timestamps stop advancing for any other reason.
+        if self.has_wall_clock_stepped() || clock::now() > self.advanced_at + NVML_MEMORY {
             self.newest_us = None;
         }
         if self.has_no_samples {

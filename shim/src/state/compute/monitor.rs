@@ -9,6 +9,10 @@ use crate::base::clock::RateLimit;
 /// Holds the state of the monitor thread.
 pub struct MonitorState {
     pub is_running: AtomicBool,
+    /// Is set when the program exits. The thread then charges for the last launches, and ends.
+    pub is_exiting: AtomicBool,
+    /// When to try again after the thread could not be started, or zero if it could.
+    pub retry_at: AtomicU64,
     /// When a launch last asked the limiter. The thread ends once this is long ago.
     pub last_activity: AtomicU64,
     /// Limits how often waiting launches reap the tenant's dead processes.
@@ -24,6 +28,8 @@ impl Default for MonitorState {
     fn default() -> Self {
         Self {
             is_running: AtomicBool::new(false),
+            is_exiting: AtomicBool::new(false),
+            retry_at: AtomicU64::new(0),
             last_activity: AtomicU64::new(0),
             reap_timer: RateLimit::new(Self::REAP_INTERVAL),
         }

@@ -9,14 +9,16 @@ use aliquot_share::Uuid;
 use aliquot_share::limiter::{Event, MAX_TRACE_BYTES, TraceLine};
 use aliquot_share::locations::TRACE_VARIABLE;
 use aliquot_share::time::Nanos;
+use once_cell::race::OnceBox;
 
-use crate::base::lock::{Leaf, OnceCell};
 use crate::base::logging::warn_once;
+use crate::base::{environment, shield};
 
 /// Returns the trace's path. It is made absolute on the first call, because the program may change its folder.
 fn path() -> Option<&'static Path> {
-    static PATH: OnceCell<Leaf, Option<PathBuf>> = OnceCell::new();
-    PATH.get_or_init(|| std::path::absolute(std::env::var_os(TRACE_VARIABLE)?).ok()).as_deref()
+    static PATH: OnceBox<Option<PathBuf>> = OnceBox::new();
+    let find = || std::path::absolute(environment::variable(TRACE_VARIABLE)?).ok();
+    PATH.get_or_init(|| Box::new(find())).as_deref()
 }
 
 pub fn is_on() -> bool {
@@ -39,5 +41,5 @@ fn append(path: &Path, lines: &str) -> io::Result<()> {
     if file.metadata()?.len() + lines.len() as u64 > MAX_TRACE_BYTES {
         return Err(io::Error::other(format!("it has reached its limit of {} MiB", MAX_TRACE_BYTES >> 20)));
     }
-    file.write_all(lines.as_bytes())
+    shield::write_without_signals(|| file.write_all(lines.as_bytes()))
 }

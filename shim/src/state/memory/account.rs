@@ -50,6 +50,8 @@ pub struct AccountState {
     /// Before the process holds more than this, it recounts, in case the driver has taken memory past the hooks.
     pub recount_above: u64,
     pub schedule: RecountSchedule,
+    /// Whether NVML, which used to report this process, failed to do so when it was last asked.
+    pub has_lost_report: bool,
     /// What the whole tenant held at this process's latest reservation.
     pub tenant_claimed: u64,
     /// The tenant's peak is updated only when `tenant_claimed` exceeds this.
@@ -158,7 +160,7 @@ impl Account {
 
     /// Returns the memory of the tenant's dead processes to the tenant.
     pub fn reap(&self) {
-        reap_dead_processes(self.ledger, self.card, self.usage.nvml);
+        reap_dead_processes(self.ledger, self.card, self.usage.nvml.device());
     }
 
     /// Returns how much more the tenant may take.

@@ -5,14 +5,14 @@ use aliquot_share::Bytes;
 use aliquot_share::ledger::{CardId, Ledger, Member};
 
 use super::allocations::PoolId;
-use crate::base::driver::{cuda, nvml};
+use crate::base::driver::{NvmlLink, cuda, nvml};
 use crate::state::capture::Captures;
 
 /// Holds what is needed to query one card's memory.
 #[derive(Clone, Copy)]
 pub struct DriverUsage {
     pub device: cuda::Device,
-    pub nvml: Option<nvml::Device>,
+    pub nvml: &'static NvmlLink,
     /// The slot in the ledger, which records the PID under which NVML lists this process.
     pub member: &'static Member<'static>,
     pub captures: &'static Captures,
@@ -21,12 +21,13 @@ pub struct DriverUsage {
 impl DriverUsage {
     /// Returns what NVML reports for this process. The query is slow.
     pub fn of_process(self) -> Option<Bytes> {
-        self.nvml?.memory_of(self.member.driver_pid()?).ok()
+        let pid = self.member.driver_pid()?;
+        self.nvml.device()?.memory_of(pid).ok()
     }
 
     /// Returns what all processes together hold on the card.
     pub fn of_card(self) -> Option<Bytes> {
-        let by_nvml = self.nvml.and_then(|nvml| nvml.memory().ok()).map(|memory| Bytes(memory.used));
+        let by_nvml = self.nvml.device().and_then(|nvml| nvml.memory().ok()).map(|memory| Bytes(memory.used));
         by_nvml.or_else(|| self.of_card_by_cuda())
     }
 
@@ -50,5 +51,7 @@ impl DriverUsage {
 
 /// Removes from the ledger what the tenant's dead processes held on a card, except what NVML still reports for them.
 pub fn reap_dead_processes(ledger: &Ledger, card: CardId, nvml: Option<nvml::Device>) {
-    ledger.reap_and_recount(card, |pid| nvml.and_then(|nvml| nvml.memory_of(pid).ok()).unwrap_or_default());
+    // While NVML fails, it cannot show that the memory has gone.
+    let listed = |nvml: nvml::Device, pid| nvml.memory_of(pid).unwrap_or(Bytes(u64::MAX));
+    ledger.reap_and_recount(card, |pid| nvml.map_or(Bytes(0), |nvml| listed(nvml, pid)));
 }

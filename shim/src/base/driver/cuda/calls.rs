@@ -9,7 +9,7 @@ use aliquot_share::time::MILLISECOND;
 use super::handles::{Code, ContextHandle, Device, Event, Graph, GreenContext, PoolHandle, Stream};
 use super::layouts::*;
 use crate::base::driver::functions::{functions, output};
-use crate::base::loader::{CUDA, Symbol};
+use crate::base::loader::CUDA;
 use crate::base::status::Status;
 
 /// Stands for a `void *` to which the driver writes 64 bits.
@@ -74,6 +74,13 @@ macro_rules! call {
         // SAFETY: every pointer is a reference, and the module's comment covers the handles.
         unsafe { $function($($argument),*) }
     };
+}
+
+/// Binds the shim to the copy of the driver that holds `address`, and returns `false` if it is bound to another.
+pub fn bind(address: usize) -> bool {
+    let is_bound = CUDA.bind(address);
+    look_up_all();
+    is_bound
 }
 
 impl Device {

@@ -93,6 +93,10 @@ impl Allocations {
         self.maybe_unreported() + self.pending_heaps == 0
     }
 
+    pub fn has_context(&self) -> bool {
+        self.items.keys().any(|item| matches!(item, Item::Context(_)))
+    }
+
     pub fn has_overhead(&self) -> bool {
         self.overhead > 0
     }
