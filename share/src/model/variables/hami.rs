@@ -186,23 +186,21 @@ fn size(text: &str) -> Option<Option<Bytes>> {
     };
     match format!("{number}{unit}").parse() {
         Ok(Memory::Size(size)) => Some(Some(size)),
-        _ => (number.parse() == Ok(0.0)).then_some(None),
+        _ => is_zero(number).then_some(None),
     }
 }
 
 /// Parses a percentage. Returns `None` for invalid text, and `Some(None)` for zero, which means no limit.
 fn percent(text: &str) -> Option<Option<Cores>> {
-    match text
-        .trim()
-        .trim_end_matches('%')
-        .trim_end()
-        .parse::<f64>()
-        .ok()
-        .filter(|number| number.is_finite())?
-    {
-        0.0 => Some(None),
-        number => format!("{}%", number.min(100.0)).parse().ok().map(Some),
-    }
+    let text = text.trim().trim_end_matches('%').trim_end();
+    let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
+    if is_zero(text) { Some(None) } else { format!("{}%", number.min(100.0)).parse().ok().map(Some) }
+}
+
+/// Returns whether a number is written as zero. One that is only too small for an `f64` must not mean "no limit".
+fn is_zero(number: &str) -> bool {
+    let mut digits = number.chars().take_while(|c| !matches!(c, 'e' | 'E'));
+    number.parse() == Ok(0.0) && !digits.any(|digit| matches!(digit, '1'..='9'))
 }
 
 #[cfg(test)]
@@ -230,12 +228,18 @@ mod tests {
             ("CUDA_DEVICE_MEMORY_LIMIT_1", "lots"),
             (CORES, "-5"),
             (CORES, "nan"),
+            (CORES, "999e-99999"),
             (PRIORITY, "urgent"),
             (CORES_POLICY, "sometimes"),
         ] {
             let message = read(&[(name, value)]).unwrap_err().to_string();
             assert!(message.starts_with(&format!("{name}: {value:?} is not")), "{message}");
         }
+    }
+
+    #[test]
+    fn a_size_that_is_too_small_for_a_float_is_not_taken_for_zero() {
+        assert_eq!(size(&format!("0.{}1g", "0".repeat(400))), None);
     }
 
     #[test]
