@@ -72,7 +72,7 @@ paths:
 compatibility:
   # If true, pods that were written for HAMi, Volcano or KAI get a share without being changed.
   enabled: false
-  # A pod with a share that names one of these schedulers gets the default scheduler instead.
+  # A pod that names one of these schedulers gets the default scheduler instead, whether or not it has a share.
   # Remove from the list any scheduler that you still run.
   retiredSchedulers: [hami-scheduler, kai-scheduler, volcano]
   # Change these values only if your installation of HAMi changed them.

@@ -4,8 +4,12 @@
 use std::collections::BTreeMap;
 
 use aliquot_cluster::Mode;
+use aliquot_cluster::text::printable;
 use anyhow::Result;
 use parking_lot::Mutex;
+
+/// A failure can quote the API server, the kubelet or the driver, so its message is cut at this length.
+const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// Names a condition that must hold for the agent to be ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +48,7 @@ impl Readiness {
             }
             return None;
         };
-        let message = format!("{error:#}");
+        let message = printable(&format!("{error:#}"), MAX_MESSAGE_CHARS);
         let is_new = failures.insert(check, message.clone()).as_ref() != Some(&message);
         is_new.then_some(message)
     }

@@ -43,6 +43,30 @@ Every field is tested with `has` first, because the CEL of Kubernetes 1.28 has n
 {{- end }}
 {{- end }}
 
+{{/*
+This regular expression matches the keys of HAMi, Volcano and KAI, and whatever could be a misspelling of one. It is
+far too wide, so it is used only for webhooks that are skipped while the webhook is down.
+*/}}
+{{- define "aliquot.otherKeys" -}}
+(?i)gpu|fraction|^(nvidia|hami|volcano|kai|runai|scheduling[.]volcano)[./]
+{{- end }}
+
+{{/* Tests whether an object has such a label or annotation. The argument is the object's path. */}}
+{{- define "aliquot.hasOtherKey" -}}
+{{ include "aliquot.hasKey" (list (printf "%s.metadata.annotations" .) (include "aliquot.otherKeys" .)) }} ||
+{{ include "aliquot.hasKey" (list (printf "%s.metadata.labels" .) (include "aliquot.otherKeys" .)) }}
+{{- end }}
+
+{{/* Tests whether a pod has such a key, or names a retired scheduler. The arguments are the chart's root and the pod's path. */}}
+{{- define "aliquot.mentionsOthers" -}}
+{{- $pod := last . -}}
+{{ include "aliquot.hasOtherKey" $pod }} ||
+{{ include "aliquot.hasLimit" (list $pod (printf "name.matches(%s)" (include "aliquot.otherKeys" . | toJson))) }}
+{{- with (first .).Values.compatibility.retiredSchedulers }} ||
+(has({{ $pod }}.spec.schedulerName) && {{ $pod }}.spec.schedulerName in {{ toJson . }})
+{{- end }}
+{{- end }}
+
 {{/* Tests whether an update changes one of aliquot's keys. The argument is "annotations" or "labels". */}}
 {{- define "aliquot.keyChanged" -}}
 [[object.metadata, oldObject.metadata], [oldObject.metadata, object.metadata]].exists(m,

@@ -42,6 +42,31 @@ metadata:
   {{- include "aliquot.metadata" (list . "zz-aliquot-webhook") | nindent 2 }}
 webhooks:
   {{- include "aliquot.podWebhooks" (list . "late.") }}
+  {{- if .Values.compatibility.enabled }}
+  {{- $booked := include "aliquot.hasKey" (list "object.metadata.annotations" "^booking[.]aliquot[.]dev/record$") }}
+
+  # A pod with no share can still name a retired scheduler, or have a misplaced key. Such a pod must not depend on the
+  # webhook, so these two are skipped while it is down.
+  - name: moved.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Ignore") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+    matchConditions:
+      - name: has-no-share
+        expression: {{ print "!" $booked | quote }}
+      - name: mentions-another-system
+        expression: >-
+          {{- include "aliquot.mentionsOthers" (list . "object") | nindent 10 }}
+
+  - name: updates.moved.pods.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/mutate" "Ignore") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}]
+    matchConditions:
+      - name: has-no-share
+        expression: {{ print "!" $booked | quote }}
+      - name: undoes-the-webhooks-edits
+        expression: >-
+          {{- include "aliquot.specSummary" "object" | nindent 10 }} != {{ include "aliquot.specSummary" "oldObject" }}
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -49,7 +74,7 @@ metadata:
   annotations: {{ toJson .Values.webhook.configurationAnnotations }}
   {{- include "aliquot.metadata" (list . "aliquot-webhook") | nindent 2 }}
 webhooks:
-  # The webhooks for namespaces and workloads only report errors early, which their pods would meet later anyway.
+  # The webhooks for namespaces, quotas and workloads only report early what their pods would meet later anyway.
   # They are therefore skipped while the webhook is down.
   - name: namespaces.aliquot.dev
     {{- include "aliquot.webhook" (list . "/validate" "Ignore") | nindent 4 }}
@@ -61,6 +86,17 @@ webhooks:
             !(object.metadata.labels['aliquot.dev/enforce'] in ['true', 'false'])) ||
           (oldObject == null ? {{ include "aliquot.hasKey" (list "object.metadata.annotations" "^aliquot[.]dev/") }} :
           {{- include "aliquot.keyChanged" "annotations" | nindent 10 }})
+          {{- if .Values.compatibility.enabled }} ||
+          {{- include "aliquot.hasOtherKey" "object" | nindent 10 }}
+          {{- end }}
+
+  - name: quotas.aliquot.dev
+    {{- include "aliquot.webhook" (list . "/validate" "Ignore") | nindent 4 }}
+    rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [resourcequotas]}]
+    matchConditions:
+      - name: limits-an-extended-resource
+        expression: >-
+          {{- include "aliquot.hasKey" (list "object.spec.hard" "/") | nindent 10 }}
 
   {{- range list
     (list "apps" "apps" "[deployments, statefulsets, daemonsets]" "object.spec.template")
@@ -74,9 +110,12 @@ webhooks:
       - name: asks-for-a-share
         expression: >-
           {{- include "aliquot.hasKey" (list "object.metadata.annotations" "^aliquot[.]dev/") | nindent 10 }} ||
+          {{- include "aliquot.hasKey" (list "object.metadata.labels" "^aliquot[.]dev/") | nindent 10 }} ||
           {{- include "aliquot.asksForShare" (list $ (last .)) | nindent 10 }}
           {{- if $.Values.compatibility.enabled }} ||
-          {{- include "aliquot.asksHami" (list $ (last .)) | nindent 10 }}
+          {{- include "aliquot.asksHami" (list $ (last .)) | nindent 10 }} ||
+          {{- include "aliquot.hasOtherKey" "object" | nindent 10 }} ||
+          {{- include "aliquot.mentionsOthers" (list $ (last .)) | nindent 10 }}
           {{- end }}
   {{- end }}
 

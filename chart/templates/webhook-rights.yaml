@@ -15,6 +15,10 @@ rules:
     resourceNames: [aliquot-webhook, zz-aliquot-webhook]
     verbs: [get, patch]
   {{- end }}
+  {{- if .Values.compatibility.enabled }}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
   {{- if $isDra }}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create, patch, delete]}

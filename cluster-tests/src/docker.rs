@@ -4,6 +4,8 @@ use std::process::Command;
 
 use ld_preload_tests::{Probe, TestMachine, stdout_of};
 
+use crate::memory::memory_mib;
+
 /// Returns the command `docker WORDS`.
 pub fn docker(words: &str) -> Command {
     let mut command = Command::new("docker");
@@ -47,9 +49,7 @@ impl Container {
 
     /// Returns the peak resident memory of the container's first process.
     pub fn peak_mib(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
-        kib.parse::<f64>().unwrap() / 1024.0
+        memory_mib(self.pid(), "VmHWM")
     }
 
     /// Runs `nvidia-smi --query-QUERY` in the container, and returns its output.

@@ -7,7 +7,9 @@
 //!
 //! | Modules | Job |
 //! | --- | --- |
-//! | `certificate`, `daemon`, `docker`, `json`, `namespaces`, `network`, `service`, `wait` | Provide small helpers. |
+//! | `certificate`, `daemon`, `json`, `memory`, `namespaces`, `network`, `wait` | Provide small helpers. |
+//! | `mock_api`, `service` | Stand in for the API server and for kube-proxy. |
+//! | `docker` | Runs containers. |
 //! | `control_plane`, `images`, `plugin` | Run Kubernetes, build the images, and call the agent over gRPC. |
 //! | `manifests`, `volumes` | Make the objects that tests apply, and the files that pods mount. |
 //! | `docker_flags` | Translates a container's spec for `docker run`. |
@@ -25,6 +27,8 @@ mod images;
 mod json;
 mod kubelet;
 mod manifests;
+mod memory;
+mod mock_api;
 mod namespaces;
 mod network;
 mod plugin;
@@ -43,6 +47,8 @@ pub use images::{aliquot_image, workload_image};
 pub use json::{items, text};
 pub use kubelet::{Node, RunningPod};
 pub use manifests::{creation_review, example, example_objects, list, pod, yaml_objects};
+pub use memory::memory_mib;
+pub use mock_api::MockApi;
 pub use namespaces::{NAMESPACE, SYSTEM};
 pub use network::{free_ports, http};
 pub use plugin::Plugin;

@@ -15,7 +15,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-/// A list arrives in pages of this many objects, which is the most that are ever in memory untrimmed.
+/// A list arrives in pages of at most this many objects, which is the most that are ever in memory untrimmed.
 const PAGE_SIZE: u32 = 50;
 /// The watcher's own `default_backoff` does not fit. It would leave a cache stale for up to a minute after the API
 /// server is back, which delays resizes, and it does not slow down a list that keeps failing.
@@ -97,7 +97,8 @@ impl<T: PartialEq + Send + Sync + 'static> Cache<T> {
         let mut writer = Writer { entries: cache.entries.clone(), listed: BTreeMap::new() };
         tokio::spawn(async move {
             let url = api.resource_url().to_owned();
-            let mut events = watcher(api, selection.page_size(PAGE_SIZE)).boxed();
+            let page_size = selection.page_size.unwrap_or(PAGE_SIZE).min(PAGE_SIZE);
+            let mut events = watcher(api, selection.page_size(page_size)).boxed();
             while let Some(event) = events.next().await {
                 match event.map(|event| writer.apply(event, &trim)) {
                     Ok(true) => _ = changes.send_replace(true),

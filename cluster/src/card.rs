@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::names::{DRIVER, NODE_CARDS};
 use crate::objects::{annotation, quantity};
 
+/// No real card comes near this amount of anything. Below it, sums and products of amounts cannot overflow.
+const MAX_AMOUNT: u64 = 1 << 40;
+
 /// Describes one card. A node's [`NODE_CARDS`] annotation holds a list of these, as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,10 +42,15 @@ pub struct Room {
 
 impl Card {
     /// Returns the cards that a node's agent offers. The list is empty if the annotation is
-    /// missing or malformed.
+    /// missing or malformed, and leaves out a card of an impossible size.
     #[doc(hidden)]
     pub fn offered_by(node: &ObjectMeta) -> Vec<Self> {
-        annotation(node, NODE_CARDS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        let mut cards: Vec<Self> =
+            annotation(node, NODE_CARDS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        cards.retain(|Self { usable_mib, room, .. }| {
+            [*usable_mib, room.memory_mib, room.cores, room.seats].iter().all(|&amount| amount <= MAX_AMOUNT)
+        });
+        cards
     }
 
     /// Returns the card's name as a DRA device, which must be in lower case.
@@ -87,7 +95,9 @@ impl Room {
     /// Builds a room from a DRA device's capacities, which `amount_of` looks up by name. A missing one is 0.
     pub(crate) fn from_capacities(amount_of: impl Fn(&str) -> Option<f64>) -> Self {
         let amount = |name| amount_of(name).unwrap_or_default() as u64;
-        Self { memory_mib: Bytes(amount("memory")).mib(), cores: amount("cores"), seats: amount("seats") }
+        let [memory_mib, cores, seats] =
+            [Bytes(amount("memory")).mib(), amount("cores"), amount("seats")].map(|it| it.min(MAX_AMOUNT));
+        Self { memory_mib, cores, seats }
     }
 
     /// Applies `operation` to each pair of corresponding amounts.
@@ -119,5 +129,20 @@ impl Sub for Room {
 impl std::iter::Sum for Room {
     fn sum<I: Iterator<Item = Self>>(rooms: I) -> Self {
         rooms.fold(Self::default(), Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_impossible_amount_from_the_cluster_cannot_overflow_a_sum() {
+        let cards = [16000, u64::MAX].map(|usable_mib| Card { usable_mib, ..Card::default() });
+        let annotations = Some([(NODE_CARDS.into(), json!(cards).to_string())].into());
+        assert_eq!(Card::offered_by(&ObjectMeta { annotations, ..ObjectMeta::default() }), cards[..1]);
+        assert_eq!(Room::from_capacities(|_| Some(1e30)).cores, MAX_AMOUNT);
     }
 }

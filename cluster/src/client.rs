@@ -10,7 +10,7 @@ use kube::{Client, Config, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A list is fetched in pages of this many objects.
+/// A list is fetched in pages of this many objects, unless the caller sets a limit.
 const PAGE_SIZE: u32 = 200;
 /// Each watch asks the API server to end it after 290 s, so a connection that is silent for longer is dead.
 const READ_TIMEOUT: Duration = Duration::from_secs(295);
@@ -31,7 +31,7 @@ pub async fn for_each_object<K: Clone + DeserializeOwned + Debug + Resource>(
     selection: ListParams,
     mut visit: impl FnMut(K),
 ) -> kube::Result<()> {
-    let mut selection = selection.limit(PAGE_SIZE);
+    let mut selection = ListParams { limit: selection.limit.or(Some(PAGE_SIZE)), ..selection };
     loop {
         let page = api.list(&selection).await?;
         page.items.into_iter().for_each(&mut visit);

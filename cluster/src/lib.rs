@@ -15,9 +15,13 @@ mod client;
 mod compat;
 #[cfg(test)]
 mod compat_tests;
+#[doc(hidden)]
+pub mod connections;
 mod failure_log;
 #[cfg(test)]
 mod fake_server;
+#[doc(hidden)]
+pub mod fields;
 mod hold;
 mod mode;
 pub mod names;
@@ -25,6 +29,10 @@ pub mod names;
 pub mod objects;
 pub mod service;
 mod subject;
+#[doc(hidden)]
+pub mod text;
+#[doc(hidden)]
+pub mod view;
 
 pub use booking::{Booking, Stage, Tenant};
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 //! agent's watchdog and publisher call these functions, through `api`.
 
 use std::fmt;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -10,11 +11,17 @@ use kube::Client;
 use kube::api::{Api, DeleteParams, EvictParams, ObjectMeta, PostParams, Preconditions};
 
 use crate::client::explain;
+use crate::text::printable;
 
-/// Identifies the pod or node that an Event or an eviction is about.
+/// An Event's message is cut at this length, which is within what Kubernetes shows.
+const MAX_MESSAGE_CHARS: usize = 1000;
+/// The caller goes on after this long, even if the API server has not taken the Event.
+const EVENT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Identifies the object that an Event or an eviction is about.
 #[derive(Clone)]
 pub struct Subject<'a> {
-    /// The kind is `Pod` or `Node`.
+    /// The kind is one of the core API's, such as `Pod` or `Node`.
     pub kind: &'static str,
     /// A pod has a namespace, and a node has none.
     pub namespace: Option<&'a str>,
@@ -80,7 +87,7 @@ pub async fn warn(client: &Client, subject: Subject<'_>, reason: &str, message: 
         },
         type_: Some("Warning".into()),
         reason: Some(reason.into()),
-        message: Some(format!("{message:.1000}")),
+        message: Some(printable(message, MAX_MESSAGE_CHARS)),
         source: Some(EventSource { component: Some("aliquot".into()), host: None }),
         first_timestamp: Some(now.clone()),
         last_timestamp: Some(now),
@@ -88,8 +95,10 @@ pub async fn warn(client: &Client, subject: Subject<'_>, reason: &str, message: 
         ..Event::default()
     };
     let events = Api::<Event>::namespaced(client.clone(), subject.namespace_or_default());
-    if let Err(error) = events.create(&PostParams::default(), &event).await {
-        log::warn!("cannot record an Event: {}", explain(&error));
+    match tokio::time::timeout(EVENT_TIMEOUT, events.create(&PostParams::default(), &event)).await {
+        Ok(Ok(_)) => {}
+        Ok(Err(error)) => log::warn!("cannot record an Event: {}", explain(&error)),
+        Err(_) => log::warn!("cannot record an Event: the API server does not answer"),
     }
 }
 
@@ -117,7 +126,7 @@ mod tests {
     async fn a_warning_about_a_node_is_recorded_in_the_default_namespace() {
         let (client, mut server) = FakeServer::start();
         let node = Subject { kind: "Node", namespace: None, name: "n", uid: "n" };
-        let message = "x".repeat(2000);
+        let message = format!("\r{}", "x".repeat(2000));
 
         let ((), request) = tokio::join!(warn(&client, node, "Why", &message), server.answer(json!({})));
 
@@ -129,7 +138,7 @@ mod tests {
         );
         assert_eq!(
             [&event["type"], &event["reason"], &event["message"]],
-            ["Warning", "Why", &message[..1000]]
+            ["Warning", "Why", &format!(r"\r{}", "x".repeat(998))]
         );
     }
 }

@@ -1,10 +1,12 @@
-//! The webhook's connection to the API server, and its caches of nodes and namespaces.
+//! The webhook's connection to the API server, and its caches of nodes, namespaces and quotas.
 //!
 //! `server` reads the caches for each review, so a review seldom waits for a call. The controllers use the
-//! same connection. The caches watch only metadata, which is all that admission needs of either kind.
+//! same connection. Of nodes and namespaces only the metadata is watched, which is all that admission needs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use aliquot_cluster::view::Viewed;
 use aliquot_cluster::{ObjectCache, api};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Namespace, Node};
@@ -12,8 +14,11 @@ use kube::api::PartialObjectMeta;
 use kube::runtime::watcher;
 use kube::{Api, Client};
 
-use crate::parse::{CardNode, NamespaceSettings};
+use crate::parse::{CardNode, NamespaceSettings, Quota};
 use crate::refusal::Refusal;
+
+/// Quotas only lead to warnings, so the webhook starts without them if they have not been listed after this long.
+const QUOTA_WAIT: Duration = Duration::from_secs(5);
 
 /// Holds the flags that say where the webhook is installed.
 #[derive(clap::Args)]
@@ -37,11 +42,13 @@ pub struct Cluster {
     /// Only nodes that have cards are cached.
     pub nodes: ObjectCache<CardNode>,
     namespaces: ObjectCache<NamespaceSettings>,
+    /// Quotas are watched only with `--compatibility`.
+    pub quotas: Option<ObjectCache<Quota>>,
 }
 
 impl Cluster {
     /// Connects, and waits until the caches are filled. Returns `None` if `--namespace` was not given.
-    pub async fn connect(options: Options) -> Result<Option<Self>> {
+    pub async fn connect(options: Options, watches_quotas: bool) -> Result<Option<Self>> {
         let Some(own_namespace) = options.namespace else { return Ok(None) };
         let client = api::connect().await?;
         let nodes = Api::<PartialObjectMeta<Node>>::all(client.clone());
@@ -52,8 +59,25 @@ impl Cluster {
         let namespaces = ObjectCache::watch(namespaces, watcher::Config::default(), |namespace| {
             Some(NamespaceSettings::from_metadata(&namespace.metadata))
         });
+        let quotas = watches_quotas.then(|| {
+            ObjectCache::watch(
+                Api::all(client.clone()),
+                watcher::Config::default(),
+                |quota: Viewed<Quota>| quota.view,
+            )
+        });
+        if let Some(quotas) = quotas.clone() {
+            let _ = tokio::time::timeout(QUOTA_WAIT, quotas.filled()).await;
+        }
         let (nodes, namespaces) = (nodes.filled().await, namespaces.filled().await);
-        Ok(Some(Self { client, own_namespace, own_name: options.name, nodes, namespaces }))
+        Ok(Some(Self { client, own_namespace, own_name: options.name, nodes, namespaces, quotas }))
+    }
+
+    /// Returns a namespace's quotas on extended resources.
+    pub fn quotas_in(&self, namespace: &str) -> Vec<Arc<Quota>> {
+        let Some(quotas) = self.quotas.as_ref().map(ObjectCache::read) else { return Vec::new() };
+        let from_first = quotas.range((namespace.to_owned(), String::new())..).map(|(_, quota)| quota);
+        from_first.take_while(|quota| quota.namespace == namespace).cloned().collect()
     }
 
     /// Returns a namespace's settings. A namespace that is too new to be in the cache is fetched, so that its

@@ -8,7 +8,7 @@ use aliquot_cluster::{Card, Mode, Room};
 use aliquot_share::Memory;
 
 /// Holds the settings that decide how a pod is admitted.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Config {
     /// Which component assigns cards to pods
     #[arg(long, value_enum, default_value_t)]
@@ -59,12 +59,12 @@ impl Config {
 }
 
 /// Holds the settings for pods that were written for HAMi, Volcano or KAI.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct CompatConfig {
     /// Read the resources and annotations of HAMi, Volcano and KAI
     #[arg(long = "compatibility")]
     pub is_enabled: bool,
-    /// A scheduler that has been removed. A pod that has a share and names it gets the default scheduler
+    /// A scheduler that has been removed. A pod that names it gets the default scheduler
     #[arg(long = "retired-scheduler", value_name = "NAME")]
     pub retired_schedulers: Vec<String>,
     #[command(flatten)]
@@ -75,7 +75,7 @@ pub struct CompatConfig {
 }
 
 /// Holds the names of HAMi's resources, each of which an operator of HAMi can change.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct HamiConfig {
     /// HAMi's resource for the number of cards
     #[arg(long = "hami-count", value_name = "NAME", default_value = "nvidia.com/gpu")]

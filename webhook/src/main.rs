@@ -32,7 +32,7 @@ use clap::Parser;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::controllers::templates::{self, Templates};
-use crate::controllers::{certificate, preemption};
+use crate::controllers::{certificate, preemption, quotas};
 use crate::server::reviewer::Reviewer;
 
 /// Gives pods that ask for a share of an NVIDIA card the library and the policy that enforce it.
@@ -66,7 +66,7 @@ async fn run(options: Options) -> Result<()> {
         return uninstall::check().await;
     }
     let config = options.config;
-    let cluster = Cluster::connect(options.cluster).await?;
+    let cluster = Cluster::connect(options.cluster, config.compat.is_enabled).await?;
     ensure!(
         cluster.is_some() || (config.mode == Mode::Attach && !config.write_resources),
         "--mode dra and --write-resources need the cluster's cards: give --namespace too"
@@ -78,6 +78,9 @@ async fn run(options: Options) -> Result<()> {
         if options.preempt {
             preemption::start(cluster, config.compat.is_enabled);
         }
+    }
+    if let Some(cluster) = &cluster {
+        quotas::start(cluster, config.clone());
     }
     let tls = certificate::start(options.certificate, cluster.as_ref()).await?;
     server::serve(options.server, tls, Reviewer { config, cluster, templates }).await

@@ -6,6 +6,9 @@
 use aliquot_cluster::Tenant;
 use aliquot_share::InvalidValue;
 
+/// In any mode, a pod may have at most this many tenants. Code may therefore search all containers once for each.
+pub const MAX_TENANTS: usize = 128;
+
 /// Says why a request is refused.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -47,6 +50,9 @@ pub enum Refusal {
     /// The pod's claim would have more requests than Kubernetes allows.
     #[error("a pod can have shares for at most {max_tenants} containers, on at most {max_cards} cards")]
     TooMany { max_tenants: usize, max_cards: u64 },
+    /// The pod's policies and booking would come near the size that Kubernetes allows its annotations.
+    #[error("a pod can have shares for at most {} containers", MAX_TENANTS)]
+    TooManyTenants,
     /// Someone else wrote or changed a field that only the webhook may write.
     #[error("only aliquot writes {0}; do not change it, and leave it out of a new pod")]
     Forged(String),

@@ -13,10 +13,12 @@ pub const POLL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Describes the driver and the cards at one moment.
 pub struct Inventory {
-    polled_at: Instant,
+    pub(super) polled_at: Instant,
     pub driver: Driver,
     /// The cards are sorted by index. A card that has failed since it was first seen stays in the list.
     pub cards: Vec<CardInfo>,
+    /// NVML counts these cards but has never identified them. Each index is listed with the error.
+    pub unidentified: Vec<(u32, String)>,
 }
 
 /// Says whether NVIDIA's driver can be used.
@@ -37,6 +39,7 @@ pub struct CardInfo {
     pub uuid: Uuid,
     pub model: String,
     pub location: Location,
+    /// The total and the usable memory are 0 if NVML has never reported them.
     pub total: Bytes,
     /// The usable memory is the total, less what the driver reserves.
     pub usable: Bytes,
@@ -50,6 +53,9 @@ pub enum Condition {
     Healthy,
     /// The card is partitioned with Multi-Instance GPU (MIG), so aliquot does not offer it.
     Mig,
+    /// NVML has no figures for the card's memory, as for a card with unified memory. Nothing could be booked on it, so
+    /// aliquot does not offer it.
+    NoMemoryFigures,
     /// The card has stopped working, for the given reason.
     Failed(String),
 }
@@ -76,10 +82,24 @@ pub struct CardProcess {
     pub busy: Option<BusyTime>,
 }
 
+impl CardInfo {
+    /// Returns whether the card's size is known.
+    pub fn has_size(&self) -> bool {
+        self.total > Bytes(0)
+    }
+}
+
+impl Condition {
+    /// Returns whether aliquot leaves such a card to other components, which may hand it out.
+    pub fn is_left_alone(&self) -> bool {
+        matches!(self, Self::Mig | Self::NoMemoryFigures)
+    }
+}
+
 impl Inventory {
     /// Returns an inventory that is dated now.
     pub fn new(driver: Driver, cards: Vec<CardInfo>) -> Self {
-        Self { polled_at: Instant::now(), driver, cards }
+        Self { polled_at: Instant::now(), driver, cards, unidentified: Vec::new() }
     }
 
     /// Returns whether the next poll is so late that NVML must have hung.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use aliquot_cluster::ObjectCache;
 use aliquot_cluster::names::{CARDS, CORES, MEMORY_MIB, NODE_CARDS};
 use aliquot_cluster::objects::{annotation, label, quantity};
+use aliquot_cluster::view::{Viewed, Whole};
 use aliquot_share::Uuid;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -50,7 +51,9 @@ impl NodeWatcher {
     pub async fn start(client: &Client, options: &Options) -> Self {
         let reads_cordons = options.compatibility;
         let card_resource = options.card_resource.clone();
-        let trim = move |node| Some(NodeInfo::from_node(&node, reads_cordons, &card_resource));
+        let trim = move |node: Viewed<Whole<Node>>| {
+            Some(NodeInfo::from_node(&node.view?.0, reads_cordons, &card_resource))
+        };
         let own_node = Config::default().fields(&format!("metadata.name={}", options.node));
         Self(ObjectCache::watch(Api::all(client.clone()), own_node, trim).filled().await)
     }

@@ -82,21 +82,23 @@ impl<'nvml> Session<'nvml> {
         self.collect_fatal_xids();
 
         let mut cards = Vec::new();
-        let mut last_error = None;
+        let mut errors = Vec::new();
         for index in 0..self.nvml.device_count().context("NVML cannot count the cards")? {
             match self.read_card(index, known_cards) {
                 Ok(card) => cards.push(card),
-                Err(error) => last_error = Some(error.to_string()),
+                Err(error) => errors.push((index, error.to_string())),
             }
         }
-        let failed = Condition::Failed(last_error.unwrap_or("NVML no longer lists it".into()));
+        let failed =
+            Condition::Failed(errors.last().map_or("NVML no longer lists it", |(_, cause)| cause).into());
         for known in known_cards {
             if cards.iter().all(|card| card.uuid != known.uuid) {
                 cards.push(CardInfo { condition: failed.clone(), load: Load::default(), ..known.clone() });
             }
         }
         cards.sort_by_key(|card| card.location.index);
-        Ok(Inventory::new(Driver::Running { version }, cards))
+        errors.retain(|(index, _)| cards.iter().all(|card| card.location.index != *index));
+        Ok(Inventory { unidentified: errors, ..Inventory::new(Driver::Running { version }, cards) })
     }
 
     fn collect_fatal_xids(&mut self) {
@@ -118,8 +120,11 @@ impl<'nvml> Session<'nvml> {
         let is_mig = device.mig_mode().is_ok_and(|mode| mode.current == 1);
         let (total, reserved, used) = match device.memory_info() {
             Ok(memory) => (memory.total, memory.reserved, memory.used),
-            // A card in MIG mode may refuse to report its memory, and that is not a failure.
+            // A card in MIG mode or with unified memory may have no figures, and that is not a failure.
             Err(_) if is_mig => (0, 0, 0),
+            Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
+                (0, 0, 0)
+            }
             Err(error) => return Err(error),
         };
         // Only the index can change, so sysfs is read once for each card.
@@ -137,7 +142,7 @@ impl<'nvml> Session<'nvml> {
             utilisation,
             celsius: device.temperature(TemperatureSensor::Gpu).ok(),
             watts: device.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
-            processes: if is_mig {
+            processes: if is_mig || total == 0 {
                 Vec::new()
             } else {
                 read_processes(&device, self.sample_readers.entry(uuid).or_default(), utilisation)
@@ -146,6 +151,7 @@ impl<'nvml> Session<'nvml> {
         let condition = match self.fatal_xids.get(&uuid) {
             Some(xid) => Condition::Failed(format!("the driver reported Xid {xid}")),
             None if is_mig => Condition::Mig,
+            None if total == 0 => Condition::NoMemoryFigures,
             None => Condition::Healthy,
         };
         let usable = Bytes(total.saturating_sub(reserved));
@@ -159,7 +165,7 @@ fn uuid_of(device: &Device) -> Result<Uuid, NvmlError> {
 
 /// Returns the compute and graphics processes on a card, each with its memory and busy time.
 fn read_processes(device: &Device, reader: &mut SampleReader, utilisation: Option<u32>) -> Vec<CardProcess> {
-    let samples = read_samples(device, reader.newest_timestamp());
+    let samples = new_samples(reader, utilisation, |since| read_samples(device, since));
 
     // Older drivers have only the second version of this call.
     let compute = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
@@ -180,6 +186,27 @@ fn read_processes(device: &Device, reader: &mut SampleReader, utilisation: Optio
     listed.iter().enumerate().map(describe).collect()
 }
 
+/// Returns the samples that `reader` has not seen. `read` works like [`read_samples`].
+///
+/// The driver dates its samples by the wall clock. After that is set back, it has no sample that is newer than the last
+/// one read, although the card is busy. The reader then starts again from the driver's present time.
+fn new_samples(
+    reader: &mut SampleReader,
+    utilisation: Option<u32>,
+    read: impl Fn(u64) -> Option<Vec<Sample>>,
+) -> Option<Vec<Sample>> {
+    let samples = read(reader.newest_timestamp())?;
+    if samples.is_empty() && utilisation > Some(0) {
+        let all = read(0).unwrap_or_default();
+        if !all.is_empty() && all.iter().all(|sample| sample.timestamp < reader.newest_timestamp()) {
+            *reader = SampleReader::default();
+            // These samples only set the reader's time. Some of them may have been counted before.
+            reader.busy_times(&all, &[], utilisation);
+        }
+    }
+    Some(samples)
+}
+
 /// Returns the per-process samples taken after the timestamp `since`, or `None` if the driver
 /// has no such samples.
 fn read_samples(device: &Device, since: u64) -> Option<Vec<Sample>> {
@@ -193,5 +220,24 @@ fn read_samples(device: &Device, since: u64) -> Option<Vec<Sample>> {
         // NVML returns this error if no kernel has run since then.
         Err(NvmlError::NotFound) => Some(Vec::new()),
         Err(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_are_read_again_soon_after_the_wall_clock_is_set_back() {
+        let mut reader = SampleReader::default();
+        let counts = [9000, 9000, 100, 101, 102].map(|timestamp| {
+            let read = |since| {
+                Some(Vec::from_iter((timestamp > since).then_some(Sample { pid: 1, timestamp, percent: 50 })))
+            };
+            let samples = new_samples(&mut reader, Some(50), read).unwrap();
+            reader.busy_times(&samples, &[1], Some(50));
+            samples.len()
+        });
+        assert_eq!(counts, [1, 0, 0, 1, 1]);
     }
 }

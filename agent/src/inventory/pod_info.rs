@@ -1,12 +1,15 @@
 //! Trims a Kubernetes pod to the facts that the agent needs. `pods` stores only these, so a node with
 //! hundreds of pods costs little memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use aliquot_cluster::api::Subject;
+use aliquot_cluster::fields::Fields::{self, All, Only};
+use aliquot_cluster::fields::METADATA;
 use aliquot_cluster::names::{CHARGED_AS, POD_CLAIM, POLICY_PREFIX, TEMPLATE_LABEL};
 use aliquot_cluster::objects::{annotation, has_finished, label};
+use aliquot_cluster::view::View;
 use aliquot_cluster::{Booking, Hold, Tenant};
 use aliquot_share::{Share, policy};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
@@ -16,6 +19,13 @@ use kube::ResourceExt;
 /// A CronJob ends each Job's name with the scheduled time, in minutes since 1970. This range covers the years
 /// 2023 to 2084, and excludes a date written as `20261225`.
 const CRON_JOB_SUFFIXES: Range<u32> = 28_000_000..60_000_000;
+
+/// Selects what the agent reads of a container's status.
+const CONTAINER_STATUS: Fields = Only(&[
+    ("name", All),
+    ("containerID", All),
+    ("state", Only(&[("terminated", Only(&[("exitCode", All)]))])),
+]);
 
 /// Describes a pod that has not finished.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,12 +58,29 @@ pub struct PodInfo {
     /// This maps the runtime's ID of each started container to the container's name.
     pub container_names: BTreeMap<String, String>,
     /// These init containers have succeeded, and will not run again.
-    pub finished_containers: Vec<String>,
+    pub finished_containers: BTreeSet<String>,
 }
 
-impl PodInfo {
+impl View for PodInfo {
+    type Kind = Pod;
+    const FIELDS: Fields = Only(&[
+        ("metadata", METADATA),
+        ("spec", Only(&[("initContainers", Only(&[("name", All), ("restartPolicy", All)]))])),
+        (
+            "status",
+            Only(&[
+                ("phase", All),
+                ("resourceClaimStatuses", All),
+                ("initContainerStatuses", CONTAINER_STATUS),
+                ("containerStatuses", CONTAINER_STATUS),
+                ("ephemeralContainerStatuses", CONTAINER_STATUS),
+            ]),
+        ),
+    ]);
+
     /// Describes a pod, or returns `None` if the pod has finished.
-    pub fn from_pod(pod: &Pod) -> Option<Self> {
+    fn of(pod: Pod) -> Option<Self> {
+        let pod = &pod;
         if has_finished(pod) {
             return None;
         }
@@ -76,7 +103,9 @@ impl PodInfo {
             finished_containers: finished_containers(pod),
         })
     }
+}
 
+impl PodInfo {
     /// Returns a container's entry in the pod's booking.
     pub fn booked_tenant(&self, container: &str) -> Option<&Tenant> {
         self.booking.as_ref()?.tenants.iter().find(|tenant| tenant.container == container)
@@ -112,17 +141,17 @@ fn container_names(status: &PodStatus) -> BTreeMap<String, String> {
 }
 
 /// Returns the init containers that have succeeded. Sidecars are left out, because the kubelet restarts them.
-fn finished_containers(pod: &Pod) -> Vec<String> {
-    let is_sidecar = |name: &str| {
-        let mut containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
-        containers
-            .any(|container| container.name == name && container.restart_policy.as_deref() == Some("Always"))
-    };
+fn finished_containers(pod: &Pod) -> BTreeSet<String> {
+    let init_containers = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    let sidecars: BTreeSet<_> = init_containers
+        .filter(|container| container.restart_policy.as_deref() == Some("Always"))
+        .map(|container| &container.name)
+        .collect();
     let exit_code =
         |container: &ContainerStatus| Some(container.state.as_ref()?.terminated.as_ref()?.exit_code);
     let statuses = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
     statuses
-        .filter(|container| exit_code(container) == Some(0) && !is_sidecar(&container.name))
+        .filter(|container| exit_code(container) == Some(0) && !sidecars.contains(&container.name))
         .map(|container| container.name.clone())
         .collect()
 }
@@ -150,12 +179,13 @@ fn workload(pod: &Pod, controller: Option<&OwnerReference>) -> String {
 
 #[cfg(test)]
 mod tests {
+    use aliquot_cluster::view::Viewed;
     use serde_json::{Value, json};
 
     use super::*;
 
     fn describe(pod: Value) -> Option<PodInfo> {
-        PodInfo::from_pod(&serde_json::from_value(pod).unwrap())
+        serde_json::from_value::<Viewed<PodInfo>>(pod).unwrap().view
     }
 
     #[test]
@@ -185,13 +215,13 @@ mod tests {
                 "containerStatuses": [exited("main", 0)],
             },
         });
-        assert_eq!(describe(pod).unwrap().finished_containers, ["setup"]);
+        assert_eq!(describe(pod).unwrap().finished_containers, ["setup".into()].into());
     }
 
     #[test]
     fn a_pod_with_fields_from_a_newer_kubernetes_is_still_read() {
         let container = json!({ "name": "main", "containerID": "containerd://abc", "futureField": [1] });
-        let pod = json!({ "spec": { "futureField": {} }, "status": { "containerStatuses": [container] } });
+        let pod = json!({ "spec": { "futureField": {}, "initContainers": 7 }, "status": { "containerStatuses": [container] } });
         assert_eq!(describe(pod).unwrap().container_names, [("abc".into(), "main".into())].into());
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use aliquot_cluster::view::{PODS_PER_PAGE, Viewed, Whole};
 use aliquot_cluster::{ObjectCache, Room};
 use aliquot_share::Uuid;
 use anyhow::{Context, Result};
@@ -25,8 +26,8 @@ pub struct Pods {
 impl Pods {
     /// Starts to watch the pods that are bound to `node`.
     pub fn watch(client: &Client, node: &str) -> Self {
-        let on_node = Config::default().fields(&format!("spec.nodeName={node}"));
-        let cache = ObjectCache::watch(Api::all(client.clone()), on_node, |pod| PodInfo::from_pod(&pod));
+        let on_node = Config::default().fields(&format!("spec.nodeName={node}")).page_size(PODS_PER_PAGE);
+        let cache = ObjectCache::watch(Api::all(client.clone()), on_node, |pod: Viewed<PodInfo>| pod.view);
         Self { cache, allocations: Mutex::default() }
     }
 
@@ -72,9 +73,10 @@ impl Pods {
         if self.allocations.lock().contains_key(&pod.uid) {
             return Ok(());
         }
-        let claim = Api::<ResourceClaim>::namespaced(client.clone(), &pod.namespace).get_opt(name).await;
+        let claims = Api::<Viewed<Whole<ResourceClaim>>>::namespaced(client.clone(), &pod.namespace);
+        let claim = claims.get_opt(name).await;
         let claim = claim.with_context(|| format!("cannot read the claim {}/{name}", pod.namespace))?;
-        if let Some(allocation) = claim.as_ref().map(Allocation::from_claim)
+        if let Some(allocation) = claim.and_then(|claim| Some(Allocation::from_claim(&claim.view?.0)))
             && !allocation.cards.is_empty()
         {
             self.allocations.lock().insert(pod.uid.clone(), Arc::new(allocation));

@@ -52,6 +52,10 @@ pub fn reason_to_withhold(card: &CardInfo, node: &NodeInfo) -> Option<String> {
     match &card.condition {
         Condition::Failed(cause) => Some(format!("is withdrawn: {cause}")),
         Condition::Mig => Some("is in MIG mode, and is left alone".into()),
+        Condition::NoMemoryFigures => Some(
+            "is left alone: NVML has no figures for its memory, as on a card with unified memory or a driver before 510"
+                .into(),
+        ),
         Condition::Healthy if node.cordoned_cards.contains(&card.uuid) => Some("is cordoned".into()),
         Condition::Healthy => None,
     }

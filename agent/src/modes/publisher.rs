@@ -2,7 +2,7 @@
 //! cards, the pods or the Node object change, so it also restores whatever another component overwrites. Each
 //! mode adds its own steps through [`ModeSteps`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ pub struct Publisher {
     node: NodeWatcher,
     /// This has the last reported reason for each card that is not offered, so that each gets only one Event.
     withheld: HashMap<Uuid, String>,
+    /// This has the index of each unidentified card that has had its Event.
+    unidentified: HashSet<u32>,
 }
 
 impl Publisher {
@@ -47,7 +49,7 @@ impl Publisher {
     pub async fn start(agent: Arc<Agent>) -> Self {
         let node = NodeWatcher::start(&agent.client, &agent.options).await;
         agent.pods.subscribe().filled().await;
-        Self { agent, node, withheld: HashMap::new() }
+        Self { agent, node, withheld: HashMap::new(), unidentified: HashSet::new() }
     }
 
     /// Publishes after every change, and retries after every failure.
@@ -112,6 +114,11 @@ impl Publisher {
                     .await;
             }
         }
+        for (index, cause) in &inventory.unidentified {
+            if self.unidentified.insert(*index) {
+                self.warn("CardLeftOut", &format!("card {index} cannot be read through NVML: {cause}")).await;
+            }
+        }
         offers
     }
 
@@ -155,6 +162,9 @@ fn check_driver(inventory: &Inventory) -> Result<()> {
     ensure!(!inventory.is_stale(), "NVML has stopped answering");
     if let Driver::Unavailable { cause } = &inventory.driver {
         bail!("{cause}");
+    }
+    if let ([], [(_, cause), ..]) = (&inventory.cards[..], &inventory.unidentified[..]) {
+        bail!("NVML can read none of this node's cards: {cause}");
     }
     ensure!(!inventory.cards.is_empty(), "NVML finds no card on this node");
     Ok(())

@@ -1,29 +1,33 @@
 //! Serves `/metrics` for Prometheus, and `/healthz` and `/readyz` for the kubelet's probes.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use aliquot_cluster::connections;
+use anyhow::Result;
 use axum::Router;
+use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 
 use super::metrics;
 use super::observer::Observer;
 
+/// Holds the text of the last scrape, and the time at which its figures began to be read.
+type LastScrape = Arc<Mutex<Option<(Instant, Bytes)>>>;
+
 /// Serves the three paths on the address given by `--listen`.
 pub async fn serve(observer: Arc<Observer>) -> Result<()> {
-    let address = observer.agent.options.listen;
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    log::info!("listening on http://{}", listener.local_addr()?);
+    let server = connections::listen("http", observer.agent.options.listen)?;
     let routes = Router::new()
-        .route("/metrics", get(scrape))
+        .route("/metrics", get(scrape).with_state((observer.clone(), LastScrape::default())))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .with_state(observer);
-    Ok(axum::serve(listener, routes).await?)
+    Ok(server.serve(connections::closing_when_idle(routes)).await?)
 }
 
 /// Answers `ok`, or lists the reasons why the agent is not ready.
@@ -36,17 +40,31 @@ async fn readiness(State(observer): State<Arc<Observer>>) -> (StatusCode, String
     }
 }
 
-/// Reads every ledger afresh, and answers with the metrics.
-async fn scrape(State(observer): State<Arc<Observer>>) -> impl IntoResponse {
+/// Answers with metrics that were read after the request arrived.
+///
+/// One scrape runs at a time, on a thread of its own, and all the requests that waited for it share its text. A crowd
+/// of scrapers therefore neither delays the probes nor multiplies the memory.
+async fn scrape(State((observer, last)): State<(Arc<Observer>, LastScrape)>) -> impl IntoResponse {
+    let asked_at = Instant::now();
+    let mut last = last.lock_owned().await;
+    let text = tokio::task::spawn_blocking(move || {
+        last.take_if(|(read_at, _)| *read_at < asked_at);
+        last.get_or_insert_with(|| (Instant::now(), read_metrics(&observer).into())).1.clone()
+    });
+    let text = text.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+}
+
+/// Reads every ledger afresh, and returns the metrics.
+fn read_metrics(observer: &Observer) -> String {
     let agent = &observer.agent;
     let inventory = agent.cards.latest();
     let containers = observer.container_reports(&inventory);
-    let text = metrics::render(&metrics::Scrape {
+    metrics::render(&metrics::Scrape {
         node: &agent.options.node,
         is_ready: agent.readiness.failures().is_empty(),
         driver_version: inventory.driver_version(),
         cards: &observer.card_reports(&inventory, &containers),
         containers: &containers,
-    });
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+    })
 }

@@ -4,11 +4,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use aliquot_cluster::text::printable;
 use aliquot_share::attribution::{Taker, TakerKind};
 
 use super::observations::Violation;
 use super::report::{CardReport, ContainerReport};
 use crate::inventory::Condition;
+
+/// A label's value is cut at this length. The longest real one is a kind and a name of 253 characters.
+const MAX_LABEL_CHARS: usize = 512;
 
 /// Holds everything that one scrape reports.
 pub struct Scrape<'a> {
@@ -88,7 +92,9 @@ fn card_metrics<'a>() -> [Metric<CardReport<'a>>; 11] {
         Metric {
             name: "card_healthy",
             help: "Whether the card works and is not in MIG mode.",
-            value: |report| Some((report.card.condition == Condition::Healthy).into()),
+            value: |report| {
+                Some(matches!(report.card.condition, Condition::Healthy | Condition::NoMemoryFigures).into())
+            },
         },
         Metric {
             name: "card_mig_enabled",
@@ -98,17 +104,17 @@ fn card_metrics<'a>() -> [Metric<CardReport<'a>>; 11] {
         Metric {
             name: "card_memory_total_bytes",
             help: "The card's size.",
-            value: |report| Some(report.card.total.0 as f64),
+            value: |report| report.card.has_size().then_some(report.card.total.0 as f64),
         },
         Metric {
             name: "card_memory_usable_bytes",
             help: "Its size less what the driver keeps.",
-            value: |report| Some(report.card.usable.0 as f64),
+            value: |report| report.card.has_size().then_some(report.card.usable.0 as f64),
         },
         Metric {
             name: "card_memory_used_bytes",
             help: "What all processes hold.",
-            value: |report| Some(report.card.load.used.0 as f64),
+            value: |report| report.card.has_size().then_some(report.card.load.used.0 as f64),
         },
         Metric {
             name: "card_memory_allotted_bytes",
@@ -214,7 +220,7 @@ fn taker_series(takers: &[Taker]) -> BTreeMap<String, f64> {
 
 /// Formats labels as `a="1",b="2"`. Values are escaped, because a pod's owner chooses some of them.
 fn labels(pairs: &[(&str, &str)]) -> String {
-    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let escape = |value: &str| printable(value, MAX_LABEL_CHARS).replace('\\', r"\\").replace('"', "\\\"");
     let formatted: Vec<_> =
         pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
     formatted.join(",")
@@ -262,6 +268,6 @@ mod tests {
 
     #[test]
     fn a_labels_value_cannot_end_the_label_or_the_line() {
-        assert_eq!(labels(&[("workload", "a\"} 1\nb\\")]), r#"workload="a\"} 1\nb\\""#);
+        assert_eq!(labels(&[("workload", "a\"} 1\n\rb\\")]), r#"workload="a\"} 1\\n\\rb\\""#);
     }
 }

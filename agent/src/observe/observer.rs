@@ -9,7 +9,7 @@ use aliquot_cluster::names;
 use aliquot_share::attribution::TenantTime;
 use aliquot_share::locations::LEDGER_FILE;
 use aliquot_share::usage::{self, CardUsage, Timing};
-use aliquot_share::{Bytes, Share};
+use aliquot_share::{Bytes, Memory, Share};
 use parking_lot::Mutex;
 
 use super::meters::Meters;
@@ -98,7 +98,7 @@ impl ReportBuilder<'_> {
             let containers: BTreeSet<_> =
                 with_share.chain(self.observations.containers_of(&pod.uid)).collect();
             for container in containers {
-                if !pod.finished_containers.iter().any(|finished| finished == container) {
+                if !pod.finished_containers.contains(container) {
                     self.add_container(pod, container, &mut reports);
                 }
             }
@@ -130,8 +130,9 @@ impl ReportBuilder<'_> {
                 container: container.to_owned(),
                 card: card.uuid,
                 share,
-                memory_limit: share.map(|share| memory_limit(pod, container, share, card)),
-                admitted_memory_limit: admitted_share.map(|share| memory_limit(pod, container, share, card)),
+                memory_limit: share.and_then(|share| memory_limit(pod, container, share, card)),
+                admitted_memory_limit: admitted_share
+                    .and_then(|share| memory_limit(pod, container, share, card)),
                 ledger,
                 timing: timing.unwrap_or_default(),
                 observed: observed.cloned().unwrap_or_default(),
@@ -164,9 +165,12 @@ impl ReportBuilder<'_> {
 
 /// Returns the memory cap that a share gives a container on a card. With a claim, a percentage is taken of
 /// the card's usable memory. In attach mode the shim takes it of the card's total memory.
-fn memory_limit(pod: &PodInfo, container: &str, share: Share, card: &CardInfo) -> Bytes {
-    match pod.booked_tenant(container) {
-        Some(booked) if pod.has_claim => tenant::memory_cap(booked, share, card.usable.mib()),
-        _ => share.memory.map_or(card.usable, |memory| memory.on_card(card.total)),
+/// On a card of unknown size, only a share that is a size has a known cap.
+fn memory_limit(pod: &PodInfo, container: &str, share: Share, card: &CardInfo) -> Option<Bytes> {
+    match (pod.booked_tenant(container), share.memory) {
+        (_, Some(Memory::Size(size))) if !card.has_size() => Some(size),
+        _ if !card.has_size() => None,
+        (Some(booked), _) if pod.has_claim => Some(tenant::memory_cap(booked, share, card.usable.mib())),
+        (_, memory) => Some(memory.map_or(card.usable, |memory| memory.on_card(card.total))),
     }
 }

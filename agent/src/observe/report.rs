@@ -104,11 +104,12 @@ impl<'a> CardReport<'a> {
         meter: Option<&CardMeter>,
     ) -> Self {
         let attached = containers.iter().filter(|report| report.card == card.uuid && !report.pod.has_claim);
-        let attached_bytes: u64 = attached.clone().filter_map(|report| Some(report.memory_limit?.0)).sum();
+        let limits = attached.clone().filter_map(|report| Some(report.memory_limit?.0));
+        let allotted_bytes = limits.fold(Bytes::from_mib(booked.memory_mib).0, u64::saturating_add);
         let attached_cores: f64 = attached.filter_map(ContainerReport::cores_limit).sum();
         Self {
             card,
-            allotted_memory: Bytes(Bytes::from_mib(booked.memory_mib).0 + attached_bytes),
+            allotted_memory: Bytes(allotted_bytes),
             allotted_cores: booked.cores as f64 / 100.0 + attached_cores,
             unmanaged_seconds: meter.and_then(CardMeter::unmanaged_seconds),
             time: meter.map(CardMeter::card_time).cloned().unwrap_or_default(),

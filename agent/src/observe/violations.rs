@@ -62,7 +62,7 @@ fn excess_memory(report: &ContainerReport) -> Option<String> {
     let allowed =
         if ledger_lists_every_process(report) { report.admitted_memory_limit?.max(limit) } else { limit };
     let held = report.observed.memory;
-    (held.0 > allowed.0 + MEMORY_TOLERANCE.0)
+    (held.0 > allowed.0.saturating_add(MEMORY_TOLERANCE.0))
         .then(|| format!("holds {} MiB with a share of {} MiB", held.mib(), limit.mib()))
 }
 

@@ -12,6 +12,8 @@ fn attach_mode_admits_pods_on_the_oldest_kubernetes() {
     a_bad_value_is_refused_with_its_field_and_a_suggestion(&cluster);
     a_pod_keeps_its_qos_class_and_is_the_same_when_admitted_again(&cluster);
     a_quota_counts_cpu_as_before_and_each_share_once(&cluster);
+    crate::moving_in::what_was_written_for_other_systems_reaches_the_webhook(&cluster);
+    a_pod_past_the_webhooks_limits_is_told_so(&cluster);
     crate::guards::a_running_pod_cannot_bypass_its_share(&cluster, "small");
     crate::availability::other_pods_do_not_depend_on_the_webhook(&mut cluster, "small");
 }
@@ -33,6 +35,13 @@ fn a_pod_keeps_its_qos_class_and_is_the_same_when_admitted_again(cluster: &Clust
             (&twice["spec"], &twice["metadata"]["annotations"])
         );
     }
+}
+
+fn a_pod_past_the_webhooks_limits_is_told_so(cluster: &Cluster) {
+    let mut pod = pod("p", json!({ "memory": "1Gi" }));
+    pod["spec"]["containers"][0]["args"] = vec![""; 300_000].into();
+    let message = cluster.plane.call("POST", "/api/v1/namespaces/team/pods?dryRun=All", &pod).unwrap_err();
+    assert!(message.contains("make the pod smaller"), "{message}");
 }
 
 fn a_quota_counts_cpu_as_before_and_each_share_once(cluster: &Cluster) {

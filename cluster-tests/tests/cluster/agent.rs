@@ -178,6 +178,7 @@ fn without_the_feature_gate_the_agent_publishes_nothing_and_says_why() {
 #[ignore = "needs Docker, and the control plane from scripts/install-test-tools"]
 fn an_agent_that_starts_without_a_driver_withdraws_the_slices_of_the_previous_agent() {
     let mut cluster = Cluster::sharing(&[("A", "16Gi")], json!({}));
+    assert_eq!(cluster.events("node-0"), "", "a normal start is no cause for an Event");
     let mut agent_pod = cluster.agents.remove(0).running.pod.clone();
     assert_eq!(slices(&cluster).len(), 1);
 

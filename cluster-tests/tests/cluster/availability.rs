@@ -28,6 +28,8 @@ pub fn other_pods_do_not_depend_on_the_webhook(cluster: &mut Cluster, pod_with_s
     assert!(cluster.webhooks.drain(..).all(|webhook| !webhook.running.main().log().contains("forbidden")));
 
     assert_eq!(admit(cluster, &other).unwrap()["spec"], with_webhook["spec"]);
+    other["spec"]["schedulerName"] = "hami-scheduler".into();
+    admit(cluster, &other).unwrap();
     let message = admit(cluster, &pod("p", json!({ "cores": "30" }))).unwrap_err();
     assert!(message.contains("failed calling webhook"), "{message}");
     cluster.kubectl(&format!("label pod {pod_with_share} team=a")).unwrap();

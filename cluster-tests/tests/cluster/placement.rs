@@ -84,7 +84,7 @@ fn every_kind_of_share_reaches_its_containers() {
     let limits = json!({ "nvidia.com/gpu": 1, "nvidia.com/gpumem": 3000, "nvidia.com/gpucores": 100 });
     let mut hami = with_limits(
         "hami",
-        json!({ "nvidia.com/use-gputype": "A1", "nvidia.com/nouse-gputype": "A100" }),
+        json!({ "nvidia.com/use-gputype": "A1", "nvidia.com/nouse-gputype": "NVIDIA-Simulated A100" }),
         limits,
     );
     hami["spec"]["schedulerName"] = "hami-scheduler".into();

@@ -4,6 +4,8 @@
 //! The API server fills in defaults between two calls to the webhook. The volumes here spell those defaults
 //! out, so that the second call finds exactly what it wants, and changes nothing.
 
+use std::collections::HashMap;
+
 use aliquot_cluster::names::{self, LEDGER_VOLUME_PREFIX};
 use aliquot_cluster::{Booking, Tenant};
 use aliquot_share::Bytes;
@@ -22,17 +24,17 @@ pub fn apply(pod: &mut Value, booking: &Booking, plan: &AttachPlan) {
     json::annotations(pod).insert(INSTALLER_IMAGE.into(), plan.installer.image.as_str().into());
     put_installer_first(list_at(pod, &["spec"], "initContainers"), &plan.installer);
 
+    let mut tenants: HashMap<_, _> = booking.tenants.iter().map(|it| (it.container.as_str(), it)).collect();
     for container in json::user_containers(pod) {
-        match booking.tenants.iter().find(|tenant| tenant.container == name_of(container)) {
+        match tenants.remove(name_of(container)) {
             Some(tenant) => replace_injected(list_at(container, &[], "volumeMounts"), tenant_mounts(tenant)),
             None => json::remove_items(container, "/volumeMounts", injected::is_volume),
         }
     }
-    for (name, cards) in &plan.missing_cards {
-        json::edit_container(pod, name, |container| {
-            json::set_resource(container, &plan.card_resource, *cards)
-        });
-    }
+    let missing_cards = plan.missing_cards.iter().map(|(name, cards)| (name.as_str(), *cards));
+    json::edit_containers(pod, missing_cards, |container, cards| {
+        json::set_resource(container, &plan.card_resource, cards);
+    });
 
     let library = json!({ "name": LIBRARY_VOLUME, "emptyDir": { "medium": "Memory", "sizeLimit": "16Mi" } });
     let volumes = std::iter::once(library).chain(booking.tenants.iter().flat_map(tenant_volumes));
@@ -116,12 +118,9 @@ fn tenant_volumes(tenant: &Tenant) -> [Value; 2] {
 /// Replaces aliquot's volumes or mounts in a list with `wanted`. An item that is already right keeps its
 /// place.
 fn replace_injected(list: &mut Vec<Value>, mut wanted: Vec<Value>) {
-    list.retain(|item| match wanted.iter().position(|candidate| candidate == item) {
-        Some(index) => {
-            wanted.remove(index);
-            true
-        }
-        None => !injected::is_volume(name_of(item)),
+    list.retain(|item| {
+        !injected::is_volume(name_of(item))
+            || wanted.extract_if(.., |candidate| candidate == item).next().is_some()
     });
     list.append(&mut wanted);
 }

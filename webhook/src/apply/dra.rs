@@ -10,7 +10,7 @@ use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::json::{self, edit_container, list_at, map_at};
+use super::json::{self, edit_containers, list_at, map_at};
 use super::{attach, template};
 use crate::plan::DraPlan;
 
@@ -19,15 +19,15 @@ pub fn apply(pod: &mut Value, booking: &Booking, plan: &DraPlan) -> ResourceClai
     if plan.was_attached {
         attach::remove(pod);
     }
-    for (name, _) in &plan.obsolete_cards {
-        edit_container(pod, name, |container| json::remove_resource(container, &plan.card_resource));
-    }
-    for (index, tenant) in booking.tenants.iter().enumerate() {
-        edit_container(pod, &tenant.container, |container| {
-            let claim = json!({ "name": POD_CLAIM, "request": names::tenant_request(index) });
-            list_at(container, &["resources"], "claims").push(claim);
-        });
-    }
+    let obsolete_cards = plan.obsolete_cards.iter().map(|(name, _)| (name.as_str(), ()));
+    edit_containers(pod, obsolete_cards, |container, ()| {
+        json::remove_resource(container, &plan.card_resource)
+    });
+    let tenants = booking.tenants.iter().map(|tenant| tenant.container.as_str()).zip(0..);
+    edit_containers(pod, tenants, |container, index| {
+        let claim = json!({ "name": POD_CLAIM, "request": names::tenant_request(index) });
+        list_at(container, &["resources"], "claims").push(claim);
+    });
 
     let template = template::build(booking, plan);
     let name = template.name_any();

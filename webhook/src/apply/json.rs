@@ -3,6 +3,7 @@
 //! Indexing a `Value` for writing panics on a value of the wrong type. These functions never do: they create
 //! a map or a list where one is needed, and skip what they cannot read.
 
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::parse::pod::INSTALLER;
@@ -60,9 +61,19 @@ pub fn user_containers(pod: &mut Value) -> impl Iterator<Item = &mut Value> {
         .filter(|container| container.is_object() && name_of(container) != INSTALLER)
 }
 
-/// Calls `edit` with the user's container that has this name.
-pub fn edit_container(pod: &mut Value, name: &str, edit: impl FnMut(&mut Value)) {
-    user_containers(pod).filter(|container| name_of(container) == name).for_each(edit);
+/// Takes pairs of a container's name and a change, and calls `edit` with the user's container of that name for each.
+/// It passes over the containers only once.
+pub fn edit_containers<'a, T>(
+    pod: &mut Value,
+    changes: impl IntoIterator<Item = (&'a str, T)>,
+    mut edit: impl FnMut(&mut Value, T),
+) {
+    let mut by_name = changes.into_iter().into_group_map();
+    for container in user_containers(pod) {
+        for change in by_name.remove(name_of(container)).unwrap_or_default() {
+            edit(container, change);
+        }
+    }
 }
 
 /// Sets a container's limit and request for a resource. Kubernetes requires them to be equal for an extended

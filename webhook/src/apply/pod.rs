@@ -3,13 +3,15 @@
 //! The edits that every mode needs are made here: the policies, the booking, the charges and the settings of
 //! the spec. The remaining edits are in the file for the pod's mode.
 
+use std::collections::HashSet;
+
 use aliquot_cluster::names::{BOOKING, CHARGED_AS, HOLD, POD_CLAIM, POLICY_PREFIX, TEMPLATE_LABEL};
 use aliquot_share::policy;
 use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
 use serde_json::{Value, json};
 
 use super::document::PodDocument;
-use super::json::{self, edit_container, map_at, name_of};
+use super::json::{self, edit_containers, map_at, name_of};
 use super::{attach, dra};
 use crate::parse::Rewrite;
 use crate::parse::injected::{self, CHANGED_RESOURCES};
@@ -24,17 +26,15 @@ pub fn create(document: &mut PodDocument, plan: &PodPlan) -> Option<ResourceClai
 
     record_booking(pod, shares);
     record_changed_resources(pod, shares);
-    for (container, resources) in &shares.charges.resources {
-        for (name, &amount) in resources {
-            edit_container(pod, container, |container| json::set_resource(container, name, amount));
-        }
-    }
-    for (container, access) in &shares.card_access {
-        edit_container(pod, container, |container| match access {
-            CardAccess::AssignedOnly => json::remove_items(container, "/env", |name| name == VISIBLE_DEVICES),
-            CardAccess::Hidden => json::set_variable(container, VISIBLE_DEVICES, NO_DEVICES),
-        });
-    }
+    let charges = shares.charges.resources.iter().map(|(name, resources)| (name.as_str(), resources));
+    edit_containers(pod, charges, |container, resources| {
+        resources.iter().for_each(|(name, &amount)| json::set_resource(container, name, amount));
+    });
+    let card_access = shares.card_access.iter().map(|(name, access)| (name.as_str(), access));
+    edit_containers(pod, card_access, |container, access| match access {
+        CardAccess::AssignedOnly => json::remove_items(container, "/env", |name| name == VISIBLE_DEVICES),
+        CardAccess::Hidden => json::set_variable(container, VISIBLE_DEVICES, NO_DEVICES),
+    });
     for (key, value) in [("runtimeClassName", &shares.runtime_class), ("schedulerName", &shares.scheduler)] {
         if let Some(value) = value {
             map_at(pod, &["spec"]).insert(key.into(), value.as_str().into());
@@ -53,20 +53,19 @@ pub fn create(document: &mut PodDocument, plan: &PodPlan) -> Option<ResourceClai
 /// Makes each rewrite to the JSON, in order. `parse::PodRewriter` does the same to a typed pod.
 pub fn rewrite(document: &mut PodDocument, rewrites: &[Rewrite]) {
     let pod = &mut document.edited;
+    let of_containers = rewrites.iter().filter_map(|rewrite| Some((rewrite.container()?, rewrite)));
+    edit_containers(pod, of_containers, |container, rewrite| match rewrite {
+        Rewrite::SetResource { name, amount, .. } => json::set_resource(container, name, *amount),
+        Rewrite::RemoveResource { name, .. } => json::remove_resource(container, name),
+        Rewrite::SetVariable { name, value, .. } => json::set_variable(container, name, value),
+        Rewrite::SetAnnotation { .. } | Rewrite::SetScheduler(_) | Rewrite::RemoveAliquotClaim => {}
+    });
     for rewrite in rewrites {
         match rewrite {
             Rewrite::SetAnnotation { key, value } => {
                 json::annotations(pod).insert(key.clone(), value.as_str().into());
             }
-            Rewrite::SetResource { container, name, amount } => {
-                edit_container(pod, container, |container| json::set_resource(container, name, *amount));
-            }
-            Rewrite::RemoveResource { container, name } => {
-                edit_container(pod, container, |container| json::remove_resource(container, name));
-            }
-            Rewrite::SetVariable { container, name, value } => {
-                edit_container(pod, container, |container| json::set_variable(container, name, value));
-            }
+            Rewrite::SetResource { .. } | Rewrite::RemoveResource { .. } | Rewrite::SetVariable { .. } => {}
             Rewrite::SetScheduler(name) => {
                 map_at(pod, &["spec"]).insert("schedulerName".into(), name.as_str().into());
             }
@@ -81,12 +80,12 @@ pub fn rewrite(document: &mut PodDocument, rewrites: &[Rewrite]) {
 }
 
 /// Tells NVIDIA's runtime to give no card to the ephemeral containers with these names.
-pub fn hide_cards_from_ephemeral(document: &mut PodDocument, names: &[String]) {
+pub fn hide_cards_from_ephemeral(document: &mut PodDocument, names: &HashSet<String>) {
     let Some(Value::Array(containers)) = document.edited.pointer_mut("/spec/ephemeralContainers") else {
         return;
     };
     for container in containers {
-        if names.iter().any(|name| name == name_of(container)) {
+        if names.contains(name_of(container)) {
             json::set_variable(container, VISIBLE_DEVICES, NO_DEVICES);
         }
     }

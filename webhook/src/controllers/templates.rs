@@ -1,15 +1,16 @@
 //! Stores the ResourceClaimTemplates that pods need in dra mode, and deletes those that are no longer used.
 //!
-//! `server` calls [`Templates::ensure`] before it admits a pod, which keeps a timestamp on the template
-//! fresh. Only a template with an old timestamp is deleted, so none disappears between a pod's admission and
-//! its creation.
+//! `server` calls [`Templates::ensure`] before it admits a pod, which rewrites the template unless this replica did so
+//! lately. A replica deletes only a template that it has seen stay unchanged for the retention time, so none disappears
+//! between a pod's admission and its creation. Each measures that with its own monotonic clock.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use aliquot_cluster::names::{DRIVER, TEMPLATE_LABEL};
-use aliquot_cluster::objects::annotation;
 use aliquot_cluster::service::{FailureLog, unix_time};
-use aliquot_cluster::{ObjectCache, api};
+use aliquot_cluster::{Key, ObjectCache, api};
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaimTemplate};
@@ -17,13 +18,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PartialObjectMeta, Preconditions};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
 
 use crate::refusal::Refusal;
 
 /// This label, with the value [`MANAGER`], is on every template that the webhook stores.
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const MANAGER: &str = "aliquot-webhook";
-/// This annotation says when a pod last needed the template, in Unix seconds.
+/// This annotation says when a pod last needed the template, in Unix seconds. Writing it gives the template a new
+/// resource version. Only a webhook of release 0.1 reads the time.
 const LAST_NEEDED: &str = "booking.aliquot.dev/last-needed";
 
 /// Holds the flag for templates.
@@ -41,35 +44,46 @@ pub struct Templates {
     client: Client,
     retention: Duration,
     stored: ObjectCache<StoredTemplate>,
+    /// This says when this replica last began to write each template.
+    written: Arc<Mutex<HashMap<Key, Instant>>>,
     /// aliquot's device class owns every template, so uninstalling the chart deletes the templates too.
     owner: ObjectCache<OwnerReference>,
 }
 
 /// Holds what the controller needs to know of a template in the cluster.
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 struct StoredTemplate {
     namespace: String,
     name: String,
     resource_version: Option<String>,
-    /// This time is counted from the Unix epoch.
-    last_needed: Duration,
 }
 
 impl StoredTemplate {
     fn from_metadata(metadata: ObjectMeta) -> Self {
-        let seconds = annotation(&metadata, LAST_NEEDED).and_then(|text| text.parse().ok()).unwrap_or(0);
         Self {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name.unwrap_or_default(),
             resource_version: metadata.resource_version,
-            last_needed: Duration::from_secs(seconds),
         }
     }
+}
 
-    /// Returns how long ago a pod last needed the template. A timestamp that is over a second in the future
-    /// cannot be the webhook's, so it counts as very old.
-    fn unused_for(&self) -> Duration {
-        (unix_time() + Duration::from_secs(1)).checked_sub(self.last_needed).unwrap_or(Duration::MAX)
+/// Remembers when this replica first saw the present version of each template.
+#[derive(Default)]
+struct Ages(HashMap<Arc<StoredTemplate>, Instant>);
+
+impl Ages {
+    /// Takes the templates that exist now, and returns those that have not changed for `retention`.
+    fn unchanged(
+        &mut self,
+        stored: &[Arc<StoredTemplate>],
+        now: Instant,
+        retention: Duration,
+    ) -> Vec<Arc<StoredTemplate>> {
+        let first_seen =
+            |template: &Arc<StoredTemplate>| (template.clone(), self.0.get(template).copied().unwrap_or(now));
+        self.0 = stored.iter().map(first_seen).collect();
+        stored.iter().filter(|template| now - self.0[*template] >= retention).cloned().collect()
     }
 }
 
@@ -93,7 +107,13 @@ impl Templates {
         });
 
         let (stored, owner) = (stored.filled().await, owner.filled().await);
-        let templates = Self { client: client.clone(), retention: options.keep_templates, stored, owner };
+        let templates = Self {
+            client: client.clone(),
+            retention: options.keep_templates,
+            stored,
+            written: Arc::default(),
+            owner,
+        };
         tokio::spawn(templates.clone().keep_deleting_unused());
         Ok(templates)
     }
@@ -101,34 +121,38 @@ impl Templates {
     /// Makes sure that the template exists in the namespace, and will for at least half of the retention
     /// time.
     pub async fn ensure(&self, namespace: &str, mut template: ResourceClaimTemplate) -> Result<(), Refusal> {
-        let stored = self.stored.get(Some(namespace), &template.name_any());
-        if stored.is_some_and(|stored| stored.unused_for() < self.retention / 2) {
+        let (key, began) = ((namespace.to_owned(), template.name_any()), Instant::now());
+        let is_fresh = self.written.lock().get(&key).is_some_and(|at| at.elapsed() < self.retention / 2);
+        if is_fresh && self.stored.read().contains_key(&key) {
             return Ok(());
         }
         template.labels_mut().insert(MANAGED_BY.into(), MANAGER.into());
         template.annotations_mut().insert(LAST_NEEDED.into(), unix_time().as_secs().to_string());
         template.owner_references_mut().extend(self.owner.get(None, DRIVER).as_deref().cloned());
-        match api::server_side_apply(&self.api(namespace), &template, false).await {
-            Ok(_) => Ok(()),
-            Err(error) => Err(Refusal::Unavailable {
+        api::server_side_apply(&self.api(namespace), &template, false).await.map_err(|error| {
+            Refusal::Unavailable {
                 step: "make the template for the pod's claim",
                 cause: api::explain(&error),
-            }),
-        }
+            }
+        })?;
+        self.written.lock().insert(key, began);
+        Ok(())
     }
 
     async fn keep_deleting_unused(self) {
-        let mut failures = FailureLog::default();
+        let (mut ages, mut failures) = (Ages::default(), FailureLog::default());
         loop {
             tokio::time::sleep(self.retention / 2).await;
-            failures.report(self.delete_unused().await.context("cannot remove unused templates"));
+            self.written.lock().retain(|_, at| at.elapsed() < self.retention);
+            let unchanged = ages.unchanged(&self.stored.all(), Instant::now(), self.retention);
+            failures.report(self.delete_unused(&unchanged).await.context("cannot remove unused templates"));
         }
     }
 
-    /// Deletes each template that no pod has needed for the retention time, and that no existing pod names.
-    async fn delete_unused(&self) -> kube::Result<()> {
-        for template in self.stored.all().iter().filter(|template| template.unused_for() > self.retention) {
-            let StoredTemplate { namespace, name, resource_version, .. } = &**template;
+    /// Deletes each of these templates that no existing pod names.
+    async fn delete_unused(&self, templates: &[Arc<StoredTemplate>]) -> kube::Result<()> {
+        for template in templates {
+            let StoredTemplate { namespace, name, resource_version } = &**template;
             let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
             let users = ListParams::default().labels(&format!("{TEMPLATE_LABEL}={name}")).limit(1);
             if !pods.list_metadata(&users).await?.items.is_empty() {
@@ -137,7 +161,7 @@ impl Templates {
             let unchanged = Preconditions { resource_version: resource_version.clone(), uid: None };
             match self.api(namespace).delete(name, &DeleteParams::default().preconditions(unchanged)).await {
                 Ok(_) => log::info!("removed the unused template {namespace}/{name}"),
-                // Another replica deleted it first, or a new pod has just renewed its timestamp.
+                // Another replica deleted it first, or a new pod has just had it rewritten.
                 Err(error) if matches!(api::status_of(&error), Some(404 | 409)) => {}
                 Err(error) => return Err(error),
             }
@@ -147,5 +171,22 @@ impl Templates {
 
     fn api(&self, namespace: &str) -> Api<ResourceClaimTemplate> {
         Api::namespaced(self.client.clone(), namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_is_due_for_deletion_only_once_one_version_has_been_seen_for_the_retention_time() {
+        let (start, mut ages) = (Instant::now(), Ages::default());
+        let due =
+            [(0, "1"), (9, "1"), (10, "1"), (11, "2"), (20, "2"), (21, "2")].map(|(second, version)| {
+                let metadata = ObjectMeta { resource_version: Some(version.into()), ..ObjectMeta::default() };
+                let stored = [Arc::new(StoredTemplate::from_metadata(metadata))];
+                ages.unchanged(&stored, start + Duration::from_secs(second), Duration::from_secs(10)).len()
+            });
+        assert_eq!((due, ages.0.len()), ([0, 0, 1, 0, 0, 1], 1));
     }
 }

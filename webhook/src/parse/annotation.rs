@@ -3,6 +3,7 @@
 //! People type these by hand, so a list may use any usual separator, spacing and case. The `share` crate
 //! parses each amount.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -25,7 +26,7 @@ pub enum Annotation<T> {
     /// The annotation gives one amount, and names no container.
     ForAll(T),
     /// The annotation gives an amount for each container that it names. An absent annotation names none.
-    ByContainer(Vec<(String, T)>),
+    ByContainer(BTreeMap<String, T>),
 }
 
 impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
@@ -37,14 +38,14 @@ impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
             return text.parse().map(Self::ForAll).map_err(|source| Refusal::InvalidAmount { field, source });
         }
 
-        let containers: Vec<_> = pod.user_container_names().collect();
-        let mut amounts = Vec::<(String, T)>::new();
+        let containers: HashSet<_> = pod.user_container_names().collect();
+        let mut amounts = BTreeMap::new();
         for entry in split_list(text) {
             let bad_value =
                 |fault, suggestion: String| Refusal::bad_value(field.clone(), entry, fault, suggestion);
             let Some((name, amount)) = entry.split_once(ASSIGNMENT) else {
-                let unnamed = containers.iter().find(|name| !text.contains(**name)).or(containers.first());
-                let suggestion = format!("{}={entry}", unnamed.unwrap_or(&""));
+                let unnamed = pod.user_container_names().min_by_key(|name| text.contains(name));
+                let suggestion = format!("{}={entry}", unnamed.unwrap_or_default());
                 return Err(bad_value("names no container, unlike the rest of the list", suggestion));
             };
             let name = name.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
@@ -52,21 +53,21 @@ impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
                 field: format!("{field}, container {name:?}"),
                 source,
             })?;
-            if !containers.contains(&name.as_str()) {
-                let suggestion = format!("{}={amount}", keys::nearest(&name, containers.iter().copied()));
+            if !containers.contains(name.as_str()) {
+                let suggestion = format!("{}={amount}", keys::nearest(&name, pod.user_container_names()));
                 return Err(bad_value("names a container that the pod does not have", suggestion));
             }
-            if amounts.iter().any(|(earlier, _)| *earlier == name) {
+            if amounts.contains_key(&name) {
                 return Err(bad_value("names a container for the second time", format!("{name}={amount}")));
             }
-            amounts.push((name, amount));
+            amounts.insert(name, amount);
         }
         Ok(Self::ByContainer(amounts))
     }
 
     /// Returns the value of an annotation that the pod does not have.
     pub fn absent() -> Self {
-        Self::ByContainer(Vec::new())
+        Self::ByContainer(BTreeMap::new())
     }
 
     /// Returns whether the annotation gives one amount without naming a container.
@@ -83,9 +84,7 @@ impl<T: FromStr<Err = InvalidValue> + Copy + Display> Annotation<T> {
     pub fn value_for(&self, container: &str) -> Option<T> {
         match self {
             Self::ForAll(amount) => Some(*amount),
-            Self::ByContainer(amounts) => {
-                amounts.iter().find(|(name, _)| name == container).map(|(_, amount)| *amount)
-            }
+            Self::ByContainer(amounts) => amounts.get(container).copied(),
         }
     }
 }

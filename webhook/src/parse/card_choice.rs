@@ -17,6 +17,8 @@ use crate::refusal::Refusal;
 /// A list becomes a selector in the claim, and Kubernetes limits a selector's length and its cost.
 const MAX_LIST_BYTES: usize = 1024;
 
+const TYPE_PREFIX: &str = "nvidia-";
+
 const MODEL_LIST: ListAnnotation =
     ListAnnotation { key: keys::CARD_MODEL, matching: Matching::ModelWords, is_allow_list: true };
 const HAMI_LISTS: [ListAnnotation; 4] = [
@@ -57,7 +59,8 @@ struct ListAnnotation {
 enum Matching {
     /// Each word of the entry is a whole word of the card's model, so "A10" does not match an A100.
     ModelWords,
-    /// The entry occurs anywhere in the card's model, which is how HAMi compares them.
+    /// The entry occurs anywhere in the card's model, which is how HAMi compares them. HAMi and Volcano may put
+    /// [`TYPE_PREFIX`] before the model, and users copy that.
     ModelSubstring,
     /// The entry is the card's UUID.
     Uuid,
@@ -71,6 +74,11 @@ struct Filter {
 }
 
 impl CardChoice {
+    /// Returns the keys of HAMi's lists of models and UUIDs.
+    pub fn hami_keys() -> [&'static str; 4] {
+        HAMI_LISTS.map(|list| list.key)
+    }
+
     /// Reads the pod's annotations. HAMi's lists of models and UUIDs count only if `reads_hami` is true.
     pub fn read(pod: &Pod, reads_hami: bool) -> Result<Self, Refusal> {
         let field = |key| format!("annotation {key}");
@@ -125,7 +133,7 @@ impl Filter {
         let model = card.model.to_ascii_lowercase();
         let matches = |entry: &String| match self.list.matching {
             Matching::ModelWords => words(entry).all(|wanted| words(&model).any(|word| word == wanted)),
-            Matching::ModelSubstring => model.contains(entry),
+            Matching::ModelSubstring => format!("{TYPE_PREFIX}{model}").contains(entry),
             Matching::Uuid => card.uuid.eq_ignore_ascii_case(entry),
         };
         self.entries.iter().any(matches) == self.list.is_allow_list
@@ -138,7 +146,7 @@ impl Filter {
             Matching::ModelWords => {
                 words(entry).map(|word| format!("m.matches('(^|[^a-z0-9]){word}($|[^a-z0-9])')")).join(" && ")
             }
-            Matching::ModelSubstring => format!("m.contains({})", quoted(entry)),
+            Matching::ModelSubstring => format!("({} + m).contains({})", quoted(TYPE_PREFIX), quoted(entry)),
             Matching::Uuid => format!("m == {}", quoted(entry)),
         };
         let attribute = if self.list.matching == Matching::Uuid { "uuid" } else { "model" };

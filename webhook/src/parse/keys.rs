@@ -22,6 +22,9 @@ pub const CARD_MODEL: &str = "aliquot.dev/card-model";
 pub const PLACEMENT: &str = "aliquot.dev/placement";
 pub const EXCLUSIVE: &str = "aliquot.dev/exclusive";
 
+/// With the value `ignore`, this label of a pod or a namespace tells HAMi to leave it alone.
+pub const HAMI_OPT_OUT: &str = "hami.io/webhook";
+
 /// Every annotation that a user may put on a pod.
 pub const ANNOTATIONS: [&str; 7] = [MEMORY, CORES, BURST, PRIORITY, CARD_MODEL, PLACEMENT, EXCLUSIVE];
 /// Every resource of aliquot's that a user may give a container.
@@ -41,7 +44,7 @@ pub fn has_share_resource(container: &Container) -> bool {
 
 /// Returns whether a pod or a namespace has the label with which it tells HAMi's webhook to leave it alone.
 pub fn opts_out_of_hami(metadata: &ObjectMeta) -> bool {
-    objects::label(metadata, "hami.io/webhook") == Some("ignore")
+    objects::label(metadata, HAMI_OPT_OUT) == Some("ignore")
 }
 
 /// Refuses unknown keys in aliquot's domain. Returns a warning for each annotation whose domain only
@@ -76,6 +79,11 @@ pub fn check(pod: &Pod) -> Result<Vec<String>, Refusal> {
         }
     }
     Ok(warnings)
+}
+
+/// Returns the warning for an annotation that needs a share, on a pod that has none.
+pub fn no_share_warning(key: &str) -> String {
+    format!("{key} has no effect, since the pod asks for no share")
 }
 
 /// Returns the known name that is most like a mistyped one.

@@ -3,7 +3,7 @@
 //! Nearly every field of `k8s-openapi`'s types is optional. These accessors treat an absent list or map as
 //! an empty one, which keeps `Option` out of the code for admission and preemption.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::LazyLock;
 
 use aliquot_cluster::{Booking, Tenant, objects};
@@ -43,9 +43,11 @@ pub trait PodExt {
 
     /// Returns each container that is a tenant in `booking`, together with that tenant.
     fn tenants<'a>(&'a self, booking: &'a Booking) -> impl Iterator<Item = (&'a Container, &'a Tenant)> {
-        self.user_containers().filter_map(|container| {
-            Some((container, booking.tenants.iter().find(|tenant| tenant.container == container.name)?))
-        })
+        let mut tenants: HashMap<_, _> =
+            booking.tenants.iter().map(|tenant| (&tenant.container, tenant)).collect();
+        // Kubernetes checks only after admission that no two containers have one name.
+        self.user_containers()
+            .filter_map(move |container| Some((container, tenants.remove(&container.name)?)))
     }
 
     /// Returns the init container that attach mode adds, if the pod has it.

@@ -47,10 +47,11 @@ impl Request {
         let mut rewriter = PodRewriter::new(pod);
         undoing.into_iter().for_each(|rewrite| rewriter.push(rewrite));
         let mut warnings = compat::translate(&mut rewriter, config, namespace)?;
+        warnings.extend(keys::check(rewriter.pod())?);
+        let tenants = shares::read_tenants(rewriter.pod(), config, namespace, &mut warnings)?;
+        warnings.extend(compat::hide_cards(&mut rewriter, &tenants, config, namespace));
         let (pod, rewrites) = rewriter.finish();
 
-        warnings.extend(keys::check(&pod)?);
-        let tenants = shares::read_tenants(&pod, config, namespace, &mut warnings)?;
         let card_choice = CardChoice::read(&pod, config.compat.is_enabled)?;
         let high_priority = HighPriorityRequest::find(&pod, &priority_as_written, &tenants, config)?;
         Ok(Self { pod, rewrites, tenants, card_choice, high_priority, is_copy_without_annotations, warnings })
@@ -62,10 +63,10 @@ impl Request {
 /// A user gains nothing by forging the record of changed resources, because the shares are read and charged
 /// afresh from whatever the rewrites leave.
 fn undo_earlier_admission(pod: &Pod, card_resource: &str) -> Vec<Rewrite> {
-    let changed = injected::changed_resources(pod);
+    let mut changed = injected::changed_resources(pod);
     let mut rewrites = Vec::new();
     for container in pod.user_containers() {
-        for (name, &amount) in changed.get(&container.name).into_iter().flatten() {
+        for (name, &amount) in &changed.remove(&container.name).unwrap_or_default() {
             let limit = container.limits().get(name).and_then(quantity);
             let container = container.name.clone();
             if name == card_resource && limit.is_none() {

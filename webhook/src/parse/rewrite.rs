@@ -5,9 +5,13 @@
 //! [`Rewrite`]. `apply` later makes the same changes to the pod's JSON. `plan::update` also describes its
 //! changes to a running pod as rewrites.
 
+use std::collections::HashMap;
+
 use aliquot_cluster::names::POD_CLAIM;
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::pod::PodExt;
 
 /// Describes one change to a pod.
 #[derive(Debug)]
@@ -26,16 +30,31 @@ pub enum Rewrite {
     RemoveAliquotClaim,
 }
 
+impl Rewrite {
+    /// Returns the name of the one container that the rewrite changes, or `None` if it changes the whole pod.
+    pub fn container(&self) -> Option<&str> {
+        match self {
+            Self::SetResource { container, .. }
+            | Self::RemoveResource { container, .. }
+            | Self::SetVariable { container, .. } => Some(container),
+            Self::SetAnnotation { .. } | Self::SetScheduler(_) | Self::RemoveAliquotClaim => None,
+        }
+    }
+}
+
 /// Holds a typed pod, and the rewrites that have been made to it, in order.
 pub struct PodRewriter {
     pod: Pod,
     rewrites: Vec<Rewrite>,
+    /// This maps a container's name to its position, counting the init containers first.
+    positions: HashMap<String, usize>,
 }
 
 impl PodRewriter {
     /// Starts with a pod that has no rewrites.
     pub fn new(pod: Pod) -> Self {
-        Self { pod, rewrites: Vec::new() }
+        let positions = pod.all_containers().map(|container| container.name.clone()).zip(0..).collect();
+        Self { pod, rewrites: Vec::new(), positions }
     }
 
     /// Returns the pod with all rewrites so far.
@@ -55,7 +74,7 @@ impl PodRewriter {
                 self.pod.metadata.annotations.get_or_insert_default().insert(key.clone(), value.clone());
             }
             Rewrite::SetResource { container, name, amount } => {
-                for container in self.containers_named(container) {
+                if let Some(container) = self.container_named(container) {
                     let resources = container.resources.get_or_insert_default();
                     for quantities in [&mut resources.limits, &mut resources.requests] {
                         quantities.get_or_insert_default().insert(name.clone(), Quantity(amount.to_string()));
@@ -63,8 +82,7 @@ impl PodRewriter {
                 }
             }
             Rewrite::RemoveResource { container, name } => {
-                for resources in
-                    self.containers_named(container).flat_map(|container| &mut container.resources)
+                if let Some(resources) = self.container_named(container).and_then(|it| it.resources.as_mut())
                 {
                     for quantities in resources.limits.iter_mut().chain(&mut resources.requests) {
                         quantities.remove(name);
@@ -72,7 +90,7 @@ impl PodRewriter {
                 }
             }
             Rewrite::SetVariable { container, name, value } => {
-                for container in self.containers_named(container) {
+                if let Some(container) = self.container_named(container) {
                     let variables = container.env.get_or_insert_default();
                     variables.retain(|variable| variable.name != *name);
                     variables.push(EnvVar {
@@ -104,7 +122,12 @@ impl PodRewriter {
         spec.flat_map(|spec| spec.init_containers.iter_mut().flatten().chain(&mut spec.containers))
     }
 
-    fn containers_named(&mut self, name: &str) -> impl Iterator<Item = &mut Container> {
-        self.containers().filter(move |container| container.name == name)
+    fn container_named(&mut self, name: &str) -> Option<&mut Container> {
+        let (position, spec) = (*self.positions.get(name)?, self.pod.spec.as_mut()?);
+        let init_containers = spec.init_containers.as_deref_mut().unwrap_or_default();
+        match position.checked_sub(init_containers.len()) {
+            Some(index) => spec.containers.get_mut(index),
+            None => init_containers.get_mut(position),
+        }
     }
 }

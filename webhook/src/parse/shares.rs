@@ -14,7 +14,7 @@ use super::namespace::NamespaceSettings;
 use super::pod::{ContainerExt, PodExt};
 use super::{injected, keys, resource};
 use crate::config::Config;
-use crate::refusal::Refusal;
+use crate::refusal::{MAX_TENANTS, Refusal};
 
 /// Returns a tenant for each container that gets a share, in the order in which the containers start.
 pub fn read_tenants(
@@ -24,8 +24,12 @@ pub fn read_tenants(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Tenant>, Refusal> {
     let annotations = ShareAnnotations::read(pod)?;
+    let containers = containers_with_a_share(pod, &annotations, config, namespace, warnings);
+    if containers.len() > MAX_TENANTS {
+        return Err(Refusal::TooManyTenants);
+    }
     let mut tenants = Vec::new();
-    for container in containers_with_a_share(pod, &annotations, config, namespace, warnings) {
+    for container in containers {
         let cards = card_count(container, &config.card_resource)?;
         let share = merge_with_resources(container, annotations.share_for(&container.name), cards)?;
         let stage = if pod.runs_to_completion(container) { Stage::Init } else { Stage::Lasting };

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::config::Config;
-use crate::parse::{CardChoice, CardNode, NamespaceSettings};
+use crate::parse::{CardChoice, CardNode, NamespaceSettings, Quota};
 
 /// A pod may have at most this many cards in dra mode. See `guards::check_claim_size`.
 pub const MAX_CARDS: u64 = 16;
@@ -22,6 +22,8 @@ pub struct ClusterView<'a> {
     pub nodes: &'a [Arc<CardNode>],
     /// The object under review is in this namespace.
     pub namespace: &'a NamespaceSettings,
+    /// These are that namespace's quotas.
+    pub quotas: &'a [Arc<Quota>],
 }
 
 /// Holds the cards that match a pod's selectors, whether or not they have room at present.

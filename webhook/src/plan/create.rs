@@ -10,7 +10,7 @@ use super::attach::AttachPlan;
 use super::charges::Charges;
 use super::cluster_view::{ClusterView, EligibleCards};
 use super::dra::DraPlan;
-use super::{board, guards, warnings};
+use super::{board, guards, quotas, warnings};
 use crate::config::Config;
 use crate::parse::pod::{ContainerExt, DEFAULT_SCHEDULER, PodExt};
 use crate::parse::{CardChoice, Request, Rewrite, injected, keys, resource};
@@ -71,7 +71,7 @@ pub fn create(request: Request, config: &Config, cluster: ClusterView) -> Result
             return Err(Refusal::Forged(field));
         }
         let unused = keys::ANNOTATIONS.into_iter().filter(|key| pod.annotation(key).is_some());
-        warnings.extend(unused.map(warnings::no_share_warning));
+        warnings.extend(unused.map(keys::no_share_warning));
         return Ok(PodPlan { rewrites, shares: None, warnings });
     }
 
@@ -86,6 +86,7 @@ pub fn create(request: Request, config: &Config, cluster: ClusterView) -> Result
     let booking = Booking::new(tenants, card_choice.is_exclusive && mode == Mode::Dra);
     let shares = plan_shares(&pod, booking, &card_choice, config, cluster, &mut warnings)?;
     warnings.extend(board::floor_warning(&pod, &shares.booking, mode, config));
+    warnings.extend(quotas::quota_warnings(cluster.quotas, config));
     Ok(PodPlan { rewrites, shares: Some(shares), warnings })
 }
 

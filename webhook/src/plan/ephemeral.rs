@@ -3,6 +3,8 @@
 //! Such a container has no share. It must therefore get no card, and must not reach a tenant's ledger or
 //! aliquot's other volumes.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::{EnvVar, EphemeralContainer, Pod};
 
 use crate::parse::injected;
@@ -11,20 +13,21 @@ use crate::refusal::Refusal;
 
 /// Returns the names of the ephemeral containers that an update adds, from which `apply` must hide the cards.
 /// Returns none for a pod that has no share.
-pub fn new_ephemeral_containers(old: &Pod, new: &Pod) -> Result<Vec<String>, Refusal> {
+pub fn new_ephemeral_containers(old: &Pod, new: &Pod) -> Result<HashSet<String>, Refusal> {
     if injected::describe_first(old).is_none() {
-        return Ok(Vec::new());
+        return Ok(HashSet::new());
     }
-    let existing = old.spec().ephemeral_containers.as_deref().unwrap_or_default();
-    let mut names = Vec::new();
+    let existing: HashSet<_> =
+        old.spec().ephemeral_containers.iter().flatten().map(|known| &known.name).collect();
+    let mut names = HashSet::new();
     for container in new.spec().ephemeral_containers.iter().flatten() {
-        if existing.iter().any(|known| known.name == container.name) {
+        if existing.contains(&container.name) {
             continue;
         }
         if let Some(fault) = describe_bypass(container) {
             return Err(Refusal::Ephemeral { container: container.name.clone(), fault });
         }
-        names.push(container.name.clone());
+        names.insert(container.name.clone());
     }
     Ok(names)
 }

@@ -10,8 +10,8 @@ use aliquot_cluster::{Booking, Card, Mode, Stage, Tenant};
 use aliquot_share::{Cores, Memory, Share, Switch, policy};
 use k8s_openapi::api::core::v1::Pod;
 
+use super::board;
 use super::cluster_view::ClusterView;
-use super::{board, warnings};
 use crate::config::Config;
 use crate::parse::pod::PodExt;
 use crate::parse::{Annotation, exceeds, injected, keys};
@@ -32,7 +32,7 @@ pub fn resize(old: &Pod, new: &Pod, config: &Config, cluster: ClusterView) -> Re
     let is_newly_set =
         |key: &str| new.annotation(key).is_some_and(|value| old.annotation(key) != Some(value));
     if resized.is_empty() {
-        let warning = is_newly_set(keys::BURST).then(|| warnings::no_share_warning(keys::BURST));
+        let warning = is_newly_set(keys::BURST).then(|| keys::no_share_warning(keys::BURST));
         return Ok(Resize { warnings: Vec::from_iter(warning), ..Resize::default() });
     }
 

@@ -3,6 +3,8 @@
 //! A user may change a pod's memory, cores and burst annotations, and `resize` plans that change. Every other field
 //! of aliquot's is fixed.
 
+use std::collections::HashMap;
+
 use aliquot_cluster::names::TEMPLATE_LABEL;
 use aliquot_cluster::{Booking, Mode};
 use k8s_openapi::api::core::v1::Pod;
@@ -56,19 +58,33 @@ fn repeat_spec_changes(
     config: &Config,
     cluster: ClusterView,
 ) -> Result<Vec<Rewrite>, Refusal> {
-    let Some(booking) = Booking::from_metadata(&old.metadata).filter(|_| old.spec != new.spec) else {
+    if old.spec == new.spec {
         return Ok(Vec::new());
-    };
+    }
+    let booking = Booking::from_metadata(&old.metadata);
     let mut rewriter = PodRewriter::new(new.clone());
-    compat::translate(&mut rewriter, config, cluster.namespace)?;
+    if let (Err(refusal), Some(_)) = (compat::translate(&mut rewriter, config, cluster.namespace), &booking) {
+        return Err(refusal);
+    }
     let (translated, mut rewrites) = rewriter.finish();
 
-    rewrites.retain(|rewrite| !matches!(rewrite, Rewrite::SetAnnotation { .. }));
+    // A pod with no booking may be older than aliquot, so it only loses again what it does not have.
+    let stored: HashMap<_, _> = old.user_containers().map(|container| (&container.name, container)).collect();
+    rewrites.retain(|rewrite| match rewrite {
+        Rewrite::SetAnnotation { .. } | Rewrite::SetScheduler(_) => false,
+        _ if booking.is_some() => true,
+        Rewrite::RemoveResource { container, name } => {
+            stored.get(container).is_some_and(|stored| stored.resource(name).is_none())
+        }
+        _ => false,
+    });
     if translated.spec().scheduler_name != new.spec().scheduler_name {
         let admitted_with = old.spec().scheduler_name.as_deref().unwrap_or(DEFAULT_SCHEDULER);
         rewrites.push(Rewrite::SetScheduler(admitted_with.into()));
     }
-    if resource::mode_for(old, config) == Mode::Dra {
+    if let Some(booking) = booking
+        && resource::mode_for(old, config) == Mode::Dra
+    {
         for (container, tenant) in translated.tenants(&booking) {
             if container.resource(&config.card_resource) == Some(&tenant.cards.to_string()) {
                 let (container, name) = (container.name.clone(), config.card_resource.clone());

@@ -8,7 +8,7 @@ use aliquot_cluster::{Booking, Card, Mode, Tenant};
 use aliquot_share::Memory;
 use k8s_openapi::api::core::v1::Pod;
 
-use super::cluster_view::{ClusterView, EligibleCards};
+use super::cluster_view::{ClusterView, EligibleCards, MAX_CARDS};
 use crate::config::Config;
 use crate::parse::keys;
 use crate::parse::pod::PodExt;
@@ -16,11 +16,6 @@ use crate::parse::pod::PodExt;
 /// The warning for a pod that `kubectl debug` copied without its annotations.
 pub const COPY_WITHOUT_ANNOTATIONS: &str = "this is a copy of a pod without its annotations, so its share may \
     differ; run kubectl debug with --keep-annotations";
-
-/// Returns the warning for one of aliquot's annotations on a pod that has no share.
-pub fn no_share_warning(key: &str) -> String {
-    format!("{key} has no effect, since the pod asks for no share")
-}
 
 /// Returns a warning if no known card could hold the pod, even when empty.
 pub fn unschedulable_warning(
@@ -112,9 +107,13 @@ fn overcharge_warning(booking: &Booking, cards: &EligibleCards, config: &Config)
     if has_only_sizes || !config.write_resources {
         return None;
     }
-    let charge = booking.room_on(0, cards.largest()?).memory_mib;
+    let (largest, slots) = (cards.largest()?, booking.slots().min(MAX_CARDS));
+    let charge: u64 = (0..slots).map(|slot| booking.room_on(slot, largest).memory_mib).sum();
     let total_mib = |node: &[&Card]| node.iter().map(|card| card.room.memory_mib).sum::<u64>();
-    let model = &cards.by_node.iter().find(|node| total_mib(node) < charge)?[0].model;
+    // In dra mode, a node with too few cards could not take the pod whatever its charge.
+    let mut nodes =
+        cards.by_node.iter().filter(|node| config.mode == Mode::Attach || node.len() as u64 >= slots);
+    let model = &nodes.find(|node| total_mib(node) < charge)?[0].model;
     Some(format!(
         "the share is charged as {charge} MiB, which keeps it off nodes of {model}; write a size, or add {}",
         keys::CARD_MODEL

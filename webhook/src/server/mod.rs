@@ -1,9 +1,11 @@
 //! Receives admission reviews from the API server and answers them.
 //!
-//! `https` handles the connections, `review` converts between a review and its answer, and `reviewer` calls
-//! `parse`, `plan` and `apply` for each kind of object.
+//! `https` handles the connections, `queue` limits how many reviews are in memory, `review` converts between a review
+//! and its answer, and `reviewer` calls `parse`, `plan` and `apply` for each kind of object.
 
 mod https;
+mod queue;
+mod rejection;
 pub mod review;
 pub mod reviewer;
 

@@ -2,27 +2,82 @@
 //!
 //! See <https://kubernetes.io/docs/reference/access-authn-authz/extensible-admission-controllers/>.
 
+use aliquot_cluster::fields::Fields::{self, All, Only};
+use aliquot_cluster::fields::{Allowance, METADATA, without_unreadable_fields};
+use aliquot_cluster::text::printable;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use serde_json::{Value, json};
 
+use super::rejection::Rejection;
 use super::reviewer::{Allowed, Reviewer};
-use crate::parse::object::without_unreadable_fields;
 use crate::refusal::Refusal;
 
-/// Returns the request in the body of an HTTP call, or says why the body is not a review.
-pub fn decode(body: &[u8]) -> Result<AdmissionRequest<DynamicObject>, String> {
-    let review: AdmissionReview<DynamicObject> = match serde_json::from_slice(body) {
-        Ok(review) => review,
-        // A `DynamicObject` has typed metadata, so one odd field there would make the whole review
-        // unreadable.
-        Err(_) => {
-            without_unreadable_fields(&serde_json::from_slice(body).map_err(|error| error.to_string())?)?
+/// The parts of a review that are read may hold this many JSON objects, and this many values of any type. That keeps
+/// one review under half of the chart's memory limit.
+const MAX_OBJECTS: usize = 40_000;
+const MAX_VALUES: usize = 300_000;
+/// An answer has at most this many warnings, since the API server passes on only a few thousand characters of them.
+const MAX_WARNINGS: usize = 32;
+/// A warning or a refusal is cut at this length.
+const MAX_MESSAGE_CHARS: usize = 1000;
+
+const OBJECT: Fields = Only(&[("kind", All), ("metadata", METADATA), ("spec", All)]);
+const REQUEST: Fields = Only(&[
+    ("uid", All),
+    ("kind", All),
+    ("resource", All),
+    ("subResource", All),
+    ("namespace", All),
+    ("operation", All),
+    ("userInfo", Only(&[])),
+    ("dryRun", All),
+    ("object", OBJECT),
+    ("oldObject", OBJECT),
+]);
+const REVIEW: Fields = Only(&[("apiVersion", All), ("kind", All), ("request", REQUEST)]);
+
+/// Returns the request in the body of an HTTP call, or says why the body is not a review that can be answered.
+pub fn decode(body: &[u8]) -> Result<AdmissionRequest<DynamicObject>, Rejection> {
+    let (mut text, allowance) =
+        (serde_json::Deserializer::from_slice(body), Allowance::new(MAX_OBJECTS, MAX_VALUES));
+    let mut json = match REVIEW.read(&mut text, &allowance).and_then(|json| text.end().map(|()| json)) {
+        Ok(json) => json,
+        Err(_) if allowance.is_exceeded() => {
+            return Err(Rejection::TooManyValues { objects: MAX_OBJECTS, values: MAX_VALUES });
         }
+        Err(error) => return Err(Rejection::Unreadable(error.to_string())),
     };
-    review.try_into().map_err(|_| "the review has no readable request".into())
+    complete(&mut json);
+    // The specs are moved aside, because converting the review would copy them twice.
+    let specs = ["/request/object/spec", "/request/oldObject/spec"]
+        .map(|spec| json.pointer_mut(spec).map(Value::take));
+    let review: AdmissionReview<DynamicObject> =
+        without_unreadable_fields(&json).map_err(Rejection::Unreadable)?;
+    let mut request: AdmissionRequest<_> =
+        review.try_into().map_err(|_| Rejection::Unreadable("it has no readable request".into()))?;
+    for (object, spec) in [&mut request.object, &mut request.old_object].into_iter().zip(specs) {
+        if let (Some(object), Some(spec)) = (object, spec) {
+            object.data = Value::from_iter([("spec", spec)]);
+        }
+    }
+    Ok(request)
+}
+
+/// Adds the fields that `kube`'s types require and that a review written by hand, to try the webhook, may lack.
+fn complete(review: &mut Value) {
+    let Some(Value::Object(request)) = review.get_mut("request") else { return };
+    let kind = request.get("object").and_then(|object| object["kind"].as_str()).unwrap_or("Pod");
+    for (field, default) in [
+        ("kind", json!({ "group": "", "version": "", "kind": kind })),
+        ("resource", json!({ "group": "", "version": "", "resource": "" })),
+        ("userInfo", json!({})),
+    ] {
+        request.entry(field).or_insert(default);
+    }
 }
 
 /// Returns the AdmissionReview that answers a request.
@@ -39,7 +94,9 @@ pub async fn answer(reviewer: &Reviewer, request: AdmissionRequest<DynamicObject
             return json!(deny(response, &refusal).into_review());
         }
     };
-    response.warnings = (!warnings.is_empty()).then_some(warnings);
+    // The API server drops a warning that has a control character.
+    let shown = warnings.iter().unique().take(MAX_WARNINGS).map(|text| printable(text, MAX_MESSAGE_CHARS));
+    response.warnings = (!warnings.is_empty()).then(|| shown.collect());
     let mut review = json!(response.into_review());
     if !patch.is_empty() {
         log::debug!("changed pod {subject:?}");
@@ -59,5 +116,5 @@ fn deny(mut response: AdmissionResponse, refusal: &Refusal) -> AdmissionResponse
     };
     response.result.code = code;
     response.result.reason = reason.into();
-    response.deny(refusal)
+    response.deny(printable(&refusal.to_string(), MAX_MESSAGE_CHARS))
 }

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use aliquot_cluster::view::View;
 use json_patch::Patch;
 use k8s_openapi::Metadata;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
 use kube::api::{DynamicObject, ObjectMeta};
 use kube::core::admission::AdmissionRequest;
 use kube::core::admission::Operation::{Create, Update};
@@ -20,7 +21,7 @@ use crate::apply::{self, PodDocument};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::controllers::templates::Templates;
-use crate::parse::{self, NamespaceSettings, Request, Workload};
+use crate::parse::{self, NamespaceSettings, Quota, Request, Workload, compat};
 use crate::plan::{self, ClusterView};
 use crate::refusal::Refusal;
 
@@ -70,7 +71,13 @@ impl Reviewer {
                 plan::check_template(&read(object)?).map(|()| Allowed::default())
             }
             ("Namespace", Create | Update, "", _) => {
-                NamespaceSettings::from_metadata(&object.metadata).validate().map(Allowed::warned)
+                let mut warnings = NamespaceSettings::from_metadata(&object.metadata).validate()?;
+                warnings.extend(compat::misplaced::on_namespace(&object.metadata, &self.config));
+                Ok(Allowed::warned(warnings))
+            }
+            ("ResourceQuota", Create | Update, "", _) => {
+                let quota = read::<ResourceQuota>(object).ok().and_then(Quota::of).map(Arc::new);
+                Ok(Allowed::warned(plan::quota_warnings(quota.as_slice(), &self.config)))
             }
             (kind, Create | Update, "", _) => match read_workload(kind, object) {
                 Some(workload) => self.check_workload(workload, namespace).await,
@@ -94,10 +101,13 @@ impl Reviewer {
             })
             .await?;
         let template = apply::create(&mut document, &plan);
+        let patch = document.patch();
+        // The pod's JSON is large, and storing the template may take a while.
+        drop(document);
         if let (Some(template), Some(templates), false) = (template, &self.templates, is_dry_run) {
             templates.ensure(namespace, template).await?;
         }
-        Ok(Allowed { patch: document.patch(), warnings: plan.warnings })
+        Ok(Allowed { patch, warnings: plan.warnings })
     }
 
     async fn update_pod(&self, old: Pod, new: DynamicObject, namespace: &str) -> Result<Allowed, Refusal> {
@@ -113,17 +123,19 @@ impl Reviewer {
         self.with_cluster(namespace, warnings).await.map(Allowed::warned)
     }
 
-    /// Calls `decide` with a snapshot of the nodes, and with the settings of one namespace.
+    /// Calls `decide` with a snapshot of the nodes, and with the settings and the quotas of one namespace.
     async fn with_cluster<T>(
         &self,
         namespace: &str,
         decide: impl FnOnce(ClusterView) -> Result<T, Refusal>,
     ) -> Result<T, Refusal> {
-        let (namespace, nodes) = match &self.cluster {
-            Some(cluster) => (cluster.namespace(namespace).await?, cluster.nodes.all()),
-            None => (Arc::default(), Arc::default()),
+        let (namespace, nodes, quotas) = match &self.cluster {
+            Some(cluster) => {
+                (cluster.namespace(namespace).await?, cluster.nodes.all(), cluster.quotas_in(namespace))
+            }
+            None => Default::default(),
         };
-        decide(ClusterView { nodes: &nodes, namespace: &namespace })
+        decide(ClusterView { nodes: &nodes, namespace: &namespace, quotas: &quotas })
     }
 }
 

@@ -84,6 +84,8 @@ fn hamis_lists_choose_cards_by_substring_and_uuid() {
     };
     assert_eq!(charge("nvidia.com/use-gputype", "V100,a10"), "8000");
     assert_eq!(charge("nvidia.com/nouse-gputype", "a100"), "2000");
+    assert_eq!(charge("nvidia.com/use-gputype", "NVIDIA-NVIDIA A100"), "8000");
+    assert_eq!(charge("nvidia.com/nouse-gputype", "NVIDIA-NVIDIA A100-SXM4-80GB"), "2000");
     assert_eq!(charge("nvidia.com/use-gpuuuid", "GPU-small1"), "2000");
     assert_eq!(charge("nvidia.com/nouse-gpuuuid", "GPU-large0"), "2000");
 }
@@ -93,6 +95,7 @@ fn a_setting_with_no_equivalent_gets_a_warning() {
     let annotations = json!({
         "nvidia.com/numa-bind": "true", "nvidia.com/vgpu-mode": "mig", "volcano.sh/vgpu-mode": "mig",
         "hami.io/node-scheduler-policy": "spread", "hami.io/gpu-scheduler-policy": "topology-aware",
+        "volcano.sh/vgpu-podgroup-policy": "spread", "mps": "true", "gpu-fraction-num-devices": "2",
     });
     let mut pod = with_limits(annotations.clone(), json!({ "nvidia.com/gpumem": "1000" }));
     pod["metadata"]["labels"] = json!({ "kai.scheduler/queue": "a" });
@@ -130,4 +133,143 @@ fn an_impossible_or_contradictory_request_is_refused() {
         let message = TestCluster::new(FLAGS).refusal(with_limits(annotations, limits));
         assert!(message.contains(part), "{part}: {message}");
     }
+}
+
+#[test]
+fn a_container_with_no_memory_gets_its_namespaces_default() {
+    let cluster =
+        TestCluster::new(FLAGS).in_namespace(json!({ "aliquot.dev/default-memory": "4Gi" }), json!({}));
+    for (limits, expected) in [
+        (json!({ "nvidia.com/gpu": "1", "nvidia.com/gpucores": "30" }), "4Gi 30% low x1"),
+        (json!({ "nvidia.com/gpu": "1", "nvidia.com/priority": "0" }), "4Gi - high x1"),
+        (json!({ "nvidia.com/gpucores": "0", "nvidia.com/gpumem": "0" }), "4Gi - low x1"),
+        (json!({ "volcano.sh/vgpu-number": "2" }), "4Gi - x2"),
+        (json!({ "nvidia.com/gpumem-percentage": "100" }), "100% 100% x1 alone"),
+    ] {
+        assert_eq!(meaning(&cluster, json!({}), limits), format!("trainer {expected}"));
+    }
+}
+
+#[test]
+fn a_container_is_told_if_a_default_is_not_what_hami_would_give_it() {
+    let cluster =
+        TestCluster::new(FLAGS).in_namespace(json!({ "aliquot.dev/default-cores": "20" }), json!({}));
+    for (limits, part) in [
+        (json!({ "nvidia.com/gpu": "1" }), "whole cards and not the namespace's default"),
+        (
+            json!({ "nvidia.com/gpumem": "1000", "nvidia.com/gpucores": "0" }),
+            "the namespace's default of 20%",
+        ),
+    ] {
+        let warnings = cluster.admit(with_limits(json!({}), limits)).unwrap().warnings.concat();
+        assert!(warnings.contains(part), "{warnings}");
+    }
+}
+
+#[test]
+fn hamis_defaults_are_hamis_and_yield_to_aliquots_annotations() {
+    for (annotations, limits, expected) in [
+        (json!({}), json!({ "nvidia.com/gpu": "1", "nvidia.com/gpumem": "0" }), "100% - low x1"),
+        (
+            json!({}),
+            json!({ "nvidia.com/gpumem": "500", "nvidia.com/gpumem-percentage": "100" }),
+            "500Mi 100% x1 alone",
+        ),
+        (json!({ "aliquot.dev/memory": "1Gi" }), json!({ "nvidia.com/gpucores": "30" }), "1Gi 30% low x1"),
+        (
+            json!({ "aliquot.dev/cores": "30" }),
+            json!({ "nvidia.com/gpumem-percentage": "100" }),
+            "100% 30% low x1",
+        ),
+        (
+            json!({ "aliquot.dev/compute-priority": "high" }),
+            json!({ "nvidia.com/gpumem": "500" }),
+            "500Mi - high x1",
+        ),
+    ] {
+        assert_eq!(meaning(&TestCluster::new(FLAGS), annotations, limits), format!("trainer {expected}"));
+    }
+}
+
+#[test]
+fn a_container_that_asks_for_zero_cards_can_run_and_sees_none() {
+    let hidden = json!([{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "void" }]);
+    for flags in [FLAGS, "--compatibility --strict"] {
+        for (count, amount) in
+            [("nvidia.com/gpu", "nvidia.com/gpumem"), ("volcano.sh/vgpu-number", "volcano.sh/vgpu-cores")]
+        {
+            let (cluster, manifest) =
+                (TestCluster::new(flags), with_limits(json!({}), json!({ count: "0", amount: "50" })));
+            let stored = cluster.admit(manifest.clone()).unwrap();
+            assert_eq!(
+                (stored.limits(), &stored.pod["spec"]["containers"][0]["env"]),
+                (&json!({ count: "0" }), &hidden)
+            );
+
+            let mut reapplied = stored.pod.clone();
+            reapplied["spec"]["containers"][0]["resources"] =
+                manifest["spec"]["containers"][0]["resources"].clone();
+            assert_eq!(cluster.update(&stored.pod, reapplied), Ok(stored.pod));
+        }
+    }
+
+    let mut insisting = with_limits(json!({}), json!({ "nvidia.com/gpu": "0" }));
+    insisting["spec"]["containers"][0]["env"] = json!([{ "name": "NVIDIA_VISIBLE_DEVICES", "value": "all" }]);
+    let admitted = TestCluster::new(FLAGS).admit(insisting.clone()).unwrap();
+    assert!(admitted.pod == insisting && admitted.warnings[0].contains("asks for 0 cards"), "{admitted:?}");
+}
+
+#[test]
+fn zero_cards_from_hami_do_not_undo_a_share_from_elsewhere() {
+    let limits = json!({ "nvidia.com/gpu": "0", "nvidia.com/gpumem": "4096" });
+    for flags in [FLAGS, "--compatibility"] {
+        for annotations in [json!({ "aliquot.dev/memory": "1Gi" }), json!({ "gpu-memory": "1024" })] {
+            let pod = TestCluster::new(flags).admit(with_limits(annotations, limits.clone())).unwrap().pod;
+            assert_eq!(policies(&pod), ["trainer 1Gi -"]);
+            assert!(!pod.to_string().contains("void"), "{pod}");
+        }
+    }
+}
+
+#[test]
+fn a_priority_alone_gets_no_card() {
+    let admitted =
+        TestCluster::new(FLAGS).admit(with_limits(json!({}), json!({ "nvidia.com/priority": "0" }))).unwrap();
+    assert_eq!((admitted.limits(), policies(&admitted.pod).len()), (&json!({}), 0));
+    assert!(admitted.warnings[0].contains("no effect without nvidia.com/gpu"), "{admitted:?}");
+}
+
+#[test]
+fn a_pod_with_no_share_leaves_a_retired_scheduler_and_is_told_what_it_loses() {
+    let cluster = TestCluster::new(FLAGS);
+    let mut manifest = annotated(json!({ "scheduling.k8s.io/group-name": "gang" }));
+    manifest["metadata"]["labels"] = json!({ "kai.scheduler/queue": "a" });
+    manifest["spec"]["schedulerName"] = "kai-scheduler".into();
+    let Admitted { pod, warnings, .. } = cluster.admit(manifest.clone()).unwrap();
+    assert_eq!(pod["spec"]["schedulerName"], "default-scheduler");
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    for (warning, part) in warnings.iter().zip(["is retired", "use Kueue", "placed one by one"]) {
+        assert!(warning.contains(part), "{warning}");
+    }
+    assert_eq!(cluster.update(&pod, manifest.clone()), Ok(pod));
+
+    manifest["spec"]["schedulerName"] = "volcano".into();
+    let kept = cluster.admit(manifest.clone()).unwrap();
+    assert_eq!((kept.pod, kept.warnings.len()), (manifest, 0));
+}
+
+#[test]
+fn an_update_to_a_pod_from_before_aliquot_keeps_its_resources_and_its_scheduler() {
+    let mut old = with_limits(json!({}), json!({ "nvidia.com/gpu": "1", "nvidia.com/gpumem": "1000" }));
+    old["spec"]["schedulerName"] = "kai-scheduler".into();
+    let mut new = old.clone();
+    new["spec"]["containers"][0]["image"] = "newer".into();
+    assert_eq!(TestCluster::new(FLAGS).update(&old, new.clone()), Ok(new));
+}
+
+#[test]
+fn a_percentage_of_several_cards_is_warned_of_the_small_nodes_that_its_charge_rules_out() {
+    let pod = with_limits(json!({}), json!({ "nvidia.com/gpu": "2", "nvidia.com/gpumem-percentage": "50" }));
+    let warnings = TestCluster::new(FLAGS).admit(pod).unwrap().warnings.concat();
+    assert!(warnings.contains("80000 MiB, which keeps it off nodes of NVIDIA A10"), "{warnings}");
 }

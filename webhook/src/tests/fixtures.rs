@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use aliquot_cluster::fields::without_unreadable_fields;
 use aliquot_cluster::{Card, Room};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Parser;
@@ -11,9 +12,8 @@ use serde_json::{Value, from_value, json};
 
 use crate::apply::{self, PodDocument};
 use crate::config::Config;
-use crate::parse::object::without_unreadable_fields;
 use crate::parse::pod::PodExt;
-use crate::parse::{CardNode, NamespaceSettings, Request, injected};
+use crate::parse::{CardNode, NamespaceSettings, Quota, Request, injected};
 use crate::plan::{self, ClusterView};
 use crate::refusal::Refusal;
 use crate::server::review;
@@ -64,6 +64,7 @@ pub struct TestCluster {
     pub config: Config,
     pub nodes: Vec<Arc<CardNode>>,
     pub namespace: NamespaceSettings,
+    pub quotas: Vec<Arc<Quota>>,
 }
 
 impl TestCluster {
@@ -76,7 +77,12 @@ impl TestCluster {
     }
 
     pub fn without_nodes(flags: &str) -> Self {
-        Self { config: config(flags), nodes: Vec::new(), namespace: NamespaceSettings::default() }
+        Self {
+            config: config(flags),
+            nodes: Vec::new(),
+            namespace: NamespaceSettings::default(),
+            quotas: Vec::new(),
+        }
     }
 
     /// Makes later pods arrive in the namespace `team`, which has these annotations and labels.
@@ -87,7 +93,7 @@ impl TestCluster {
     }
 
     pub fn view(&self) -> ClusterView<'_> {
-        ClusterView { nodes: &self.nodes, namespace: &self.namespace }
+        ClusterView { nodes: &self.nodes, namespace: &self.namespace, quotas: &self.quotas }
     }
 
     /// Admits a new pod. It also checks that a second admission, which the API server may ask for, changes

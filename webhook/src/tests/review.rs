@@ -146,6 +146,13 @@ fn a_refusal_has_the_status_bad_request() {
 }
 
 #[test]
+fn a_review_needs_only_a_uid_an_operation_and_an_object() {
+    let pod = annotated(json!({ "aliquot.dev/memory": "1Gi" }));
+    let response = respond("", json!({ "uid": "7", "operation": "CREATE", "object": pod }));
+    assert_eq!(policies(&apply_response(pod, &response)), ["trainer 1Gi -"]);
+}
+
+#[test]
 fn a_body_that_is_not_a_review_is_rejected() {
     let no_uid = r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{}}"#;
     for body in ["", "{\"request\":", "{}", "[]", no_uid] {

@@ -30,14 +30,19 @@ use self::service::DraService;
 use self::steps::DraSteps;
 use super::publisher::Publisher;
 use crate::agent::Agent;
+use crate::inject::board;
 use crate::kubelet;
 use crate::readiness::Check;
 
 /// Keeps the node's cards published, and serves the kubelet.
 pub async fn run(agent: Arc<Agent>) -> Result<()> {
-    tokio::spawn(publish(agent.clone()));
     tokio::spawn(board_events::run(agent.clone()));
+    if let Some(dir) = board::dir(&agent.options) {
+        std::thread::spawn(move || board::keep_removing_dead_records(&dir));
+    }
     let service = DraService(Claims::start(agent.clone()).await?);
+    // Publishing needs the toolkit's spec, which has only now been read. An earlier start would withdraw the cards.
+    tokio::spawn(publish(agent.clone()));
     let kubelet_dir = agent.options.kubelet_dir.clone();
     let on_registration = move |outcome| agent.readiness.record_and_log(Check::Kubelet, outcome);
     kubelet::serve(&kubelet_dir, service, on_registration).await

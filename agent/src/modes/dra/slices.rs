@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use aliquot_cluster::names::DRIVER;
+use aliquot_cluster::view::{Viewed, Whole};
 use aliquot_cluster::{ObjectCache, api};
 use aliquot_share::Uuid;
 use anyhow::{Context, Result, bail, ensure};
@@ -57,7 +58,8 @@ impl Slices {
             }
         }
         let on_node = Config::default().fields(&format!("spec.nodeName={}", node.name));
-        let cache = ObjectCache::watch(api.clone(), on_node, |slice| Some(SliceInfo::from_slice(&slice)));
+        let trim = |slice: Viewed<Whole<ResourceSlice>>| Some(SliceInfo::from_slice(&slice.view?.0));
+        let cache = ObjectCache::watch(Api::all(client.clone()), on_node, trim);
         Ok(Self { api, cache: cache.filled().await, written: HashMap::new() })
     }
 

@@ -11,7 +11,7 @@ use super::ranks::{self, Occupancy};
 use super::slice_spec::{Steering, card_slice};
 use super::slices::Slices;
 use crate::agent::Agent;
-use crate::inventory::{Condition, Inventory, NodeInfo};
+use crate::inventory::{Inventory, NodeInfo};
 use crate::modes::offer::Offer;
 use crate::modes::publisher::ModeSteps;
 use crate::readiness::Check;
@@ -60,8 +60,8 @@ impl ModeSteps for DraSteps {
             None => self.slices.insert(Slices::start(&self.agent.client, node).await?),
         };
 
-        // Another component may hand out cards in MIG mode, because aliquot does not offer those.
-        let mut shareable = inventory.cards.iter().filter(|card| card.condition != Condition::Mig);
+        // Another component may hand out the cards that aliquot never offers, such as those in MIG mode.
+        let mut shareable = inventory.cards.iter().filter(|card| !card.condition.is_left_alone());
         if let Some(driver) = shareable.clone().find_map(|card| slices.other_driver_of(card.uuid)) {
             bail!("the DRA driver {driver} hands out the same cards; turn its GPUs off on this node");
         }

@@ -6,17 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use cluster_tests::{Daemon, free_ports, http, items, text, wait_for, yaml_objects};
-use ld_preload_tests::{release_binary, repository, stdout_of, without_test_variables};
+use ld_preload_tests::{release_binary, repository, stdout_of};
 use regex::Regex;
 use serde_json::{Value, json};
 
 use super::markdown::{Page, Row};
 use super::source::string_literals;
+use crate::helpers::service_binary;
 
 static REFERENCE: LazyLock<Page> = LazyLock::new(|| Page::read("docs/reference.md"));
 
@@ -153,20 +154,6 @@ impl Help {
             self.read(program, &format!("{command} {subcommand}"));
         }
     }
-}
-
-/// Builds the webhook or the agent without optimisation, as the tests' image has them, and returns its path.
-fn service_binary(name: &str) -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(repository()).args([
-        "build",
-        "--message-format=json-render-diagnostics",
-        "--bin",
-        name,
-    ]);
-    let messages = stdout_of(without_test_variables(&mut cargo));
-    let executable = |line| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
-    messages.lines().find_map(executable).expect("Cargo names what it built")
 }
 
 /// Returns the metrics of an agent with no cards and no pods, which still declares every metric.

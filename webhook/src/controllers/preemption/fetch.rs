@@ -2,6 +2,8 @@
 //! all.
 
 use aliquot_cluster::api::for_each_object;
+use aliquot_cluster::fields::Fields;
+use aliquot_cluster::view::{PODS_PER_PAGE, View, Viewed, Whole};
 use k8s_openapi::api::core::v1::{Node, NodeSelector, PersistentVolume, PersistentVolumeClaim, Pod, Volume};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ListParams;
@@ -10,13 +12,28 @@ use kube::{Api, Client, ResourceExt};
 use super::fit::{self, NodeState};
 use crate::parse::pod::PodExt;
 
+/// Holds a pod with only the fields that `fit` reads.
+#[derive(Clone, Debug)]
+struct TrimmedPod(Pod);
+
+impl View for TrimmedPod {
+    type Kind = Pod;
+    const FIELDS: Fields = fit::POD_FIELDS;
+
+    fn of(pod: Pod) -> Option<Self> {
+        Some(Self(fit::trim(pod)))
+    }
+}
+
 /// Returns a node with all of its unfinished pods, or `None` if the node has been deleted.
 pub async fn node_state(client: &Client, name: &str) -> kube::Result<Option<NodeState>> {
-    let Some(node) = Api::<Node>::all(client.clone()).get_opt(name).await? else { return Ok(None) };
+    let node = Api::<Viewed<Whole<Node>>>::all(client.clone()).get_opt(name).await?;
+    let Some(Whole(node)) = node.and_then(|node| node.view) else { return Ok(None) };
     let on_node = format!("spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed");
     let mut pods = Vec::new();
-    let selection = ListParams::default().fields(&on_node);
-    for_each_object(&Api::all(client.clone()), selection, |pod| pods.push(fit::trim(pod))).await?;
+    let selection = ListParams::default().fields(&on_node).limit(PODS_PER_PAGE);
+    let keep = |pod: Viewed<TrimmedPod>| pods.extend(pod.view.map(|TrimmedPod(pod)| pod));
+    for_each_object(&Api::all(client.clone()), selection, keep).await?;
     Ok(Some(NodeState { node, pods }))
 }
 

@@ -3,8 +3,10 @@
 //! `victims` asks before it chooses pods to evict, because evicting is pointless if a taint or a lack of CPU
 //! would still keep the pod off the node. Where the prediction is uncertain, the answer is no.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
+use aliquot_cluster::fields::Fields::{self, All, Only};
+use aliquot_cluster::fields::METADATA;
 use aliquot_cluster::names::POD_CLAIM;
 use aliquot_cluster::objects::quantity;
 use k8s_openapi::api::core::v1::{Node, Pod, PodAffinityTerm, Taint};
@@ -31,13 +33,44 @@ pub struct NodeState {
 struct Neighbour<'a> {
     uid: &'a str,
     requests: BTreeMap<&'a str, f64>,
+    /// The two pods cannot be on one node, because of an anti-affinity or a host port.
     conflicts: bool,
 }
 
-/// Drops the large fields of a pod that this module never reads.
+/// Selects what decides where a container can run.
+const CONTAINER: Fields = Only(&[("name", All), ("resources", All), ("ports", All), ("restartPolicy", All)]);
+/// Selects what preemption reads of a pod. Any other field is absent from the pods that it sees.
+pub const POD_FIELDS: Fields = Only(&[
+    ("metadata", METADATA),
+    (
+        "spec",
+        Only(&[
+            ("initContainers", CONTAINER),
+            ("containers", CONTAINER),
+            ("volumes", Only(&[("name", All), ("persistentVolumeClaim", All), ("ephemeral", Only(&[]))])),
+            ("resources", All),
+            ("overhead", All),
+            ("resourceClaims", All),
+            ("nodeName", All),
+            ("nodeSelector", All),
+            ("affinity", All),
+            ("tolerations", All),
+            ("topologySpreadConstraints", All),
+            ("schedulingGates", All),
+            ("priority", All),
+            ("preemptionPolicy", All),
+        ]),
+    ),
+    ("status", Only(&[("phase", All), ("conditions", All)])),
+]);
+
+/// Drops the parts of a pod that need not be kept for [`NodeState::fit_test`] and for finding its volumes.
 pub fn trim(mut pod: Pod) -> Pod {
-    pod.metadata.managed_fields = None;
     pod.status = None;
+    if let Some(volumes) = pod.spec.as_mut().and_then(|spec| spec.volumes.as_mut()) {
+        volumes.retain(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some());
+        volumes.shrink_to_fit();
+    }
     pod
 }
 
@@ -66,13 +99,16 @@ impl NodeState {
     pub fn fit_test<'a>(&'a self, pod: &'a Pod) -> impl Fn(&[&Occupant]) -> bool + 'a {
         let accepts_pod = self.accepts(pod);
         let needs = requests(pod);
+        let ports: HashSet<_> = host_ports(pod).collect();
         let allocatable = self.node.status.as_ref().and_then(|status| status.allocatable.as_ref());
         let staying = self.pods.iter().filter(|other| other.metadata.deletion_timestamp.is_none());
         let neighbours: Vec<_> = staying
             .map(|other| Neighbour {
                 uid: other.metadata.uid.as_deref().unwrap_or_default(),
                 requests: requests(other),
-                conflicts: conflict(pod, other),
+                conflicts: repels(pod, other)
+                    || repels(other, pod)
+                    || host_ports(other).any(|port| ports.contains(&port)),
             })
             .collect();
 
@@ -123,38 +159,38 @@ fn tolerates(pod: &Pod, taint: &Taint) -> bool {
 /// Returns the amount of each resource that the scheduler counts for a pod. The resource `pods` counts the
 /// pod itself.
 fn requests(pod: &Pod) -> BTreeMap<&str, f64> {
-    let pod_level = pod.spec().resources.as_ref().and_then(|resources| resources.requests.as_ref());
-    let overhead = pod.spec().overhead.as_ref();
-    let all_quantities = pod.all_containers().map(ContainerExt::requests).chain(pod_level).chain(overhead);
-    let names: BTreeSet<_> = all_quantities.flat_map(Quantities::keys).map(String::as_str).collect();
-    let total = |name| {
-        let own = amount(pod_level, name).unwrap_or_else(|| peak_request(pod, name));
-        own + amount(overhead, name).unwrap_or(0.0)
-    };
-    names.into_iter().map(|name| (name, total(name))).chain([("pods", 1.0)]).collect()
+    let spec = pod.spec();
+    let mut totals = peak_requests(pod);
+    totals.extend(amounts(spec.resources.as_ref().and_then(|resources| resources.requests.as_ref())));
+    for (name, overhead) in amounts(spec.overhead.as_ref()) {
+        *totals.entry(name).or_default() += overhead;
+    }
+    totals.insert("pods", 1.0);
+    totals
 }
 
-/// Returns the largest total request for a resource among containers that run at the same time.
-fn peak_request(pod: &Pod, name: &str) -> f64 {
-    let mut lasting = 0.0;
-    let mut peak = 0.0_f64;
-    for container in pod.all_containers() {
-        let request = amount(Some(container.requests()), name).unwrap_or(0.0);
-        peak = peak.max(lasting + request);
-        if !pod.runs_to_completion(container) {
-            lasting += request;
+/// Returns the largest total request for each resource among containers that run at the same time.
+fn peak_requests(pod: &Pod) -> BTreeMap<&str, f64> {
+    let init_count = pod.spec().init_containers.as_ref().map_or(0, Vec::len);
+    let (mut lasting, mut peaks) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, f64>::new());
+    for (index, container) in pod.all_containers().enumerate() {
+        for (name, request) in amounts(Some(container.requests())) {
+            let (lasting, peak) = (lasting.entry(name).or_default(), peaks.entry(name).or_default());
+            *peak = peak.max(*lasting + request);
+            if index >= init_count || container.restart_policy.as_deref() == Some("Always") {
+                *lasting += request;
+            }
         }
     }
-    peak
+    peaks
+}
+
+fn amounts(quantities: Option<&Quantities>) -> impl Iterator<Item = (&str, f64)> {
+    quantities.into_iter().flatten().filter_map(|(name, amount)| Some((name.as_str(), quantity(amount)?)))
 }
 
 fn amount(quantities: Option<&Quantities>, name: &str) -> Option<f64> {
     quantity(quantities?.get(name)?)
-}
-
-/// Returns whether two pods cannot be on one node, because of an anti-affinity or a host port.
-fn conflict(a: &Pod, b: &Pod) -> bool {
-    repels(a, b) || repels(b, a) || host_ports(a).any(|port| host_ports(b).any(|other| other == port))
 }
 
 /// Returns whether one of `pod`'s required anti-affinity terms selects `other`.
@@ -191,6 +227,7 @@ fn selects(selector: Option<&LabelSelector>, pod: &Pod) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use aliquot_cluster::fields::Allowance;
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -210,7 +247,8 @@ mod tests {
 
     /// Returns whether the pod fits on that node as it is, and whether it fits once `a` has been evicted.
     fn fits(pod: &Value, node_spec: Value) -> [bool; 2] {
-        let (state, pod) = (node(node_spec), from_value(pod.clone()).unwrap());
+        let selected = POD_FIELDS.read(pod, &Allowance::new(99, 999)).unwrap();
+        let (state, pod) = (node(node_spec), trim(from_value(selected).unwrap()));
         let test = state.fit_test(&pod);
         [test(&[]), test(&[&Occupant { uid: "a".into(), ..Occupant::default() }])]
     }
@@ -221,6 +259,18 @@ mod tests {
             ["1500m", "3", "3001m"].map(|cpu| fits(&pod("p", cpu), json!({}))),
             [[true; 2], [false, true], [false; 2]]
         );
+    }
+
+    #[test]
+    fn init_containers_count_one_at_a_time_beside_the_sidecars_before_them() {
+        let container = |cpu: &str, policy: Value| json!({ "resources": { "requests": { "cpu": cpu } }, "restartPolicy": policy });
+        let spec = json!({
+            "initContainers": [container("4", json!(null)), container("2", json!("Always")), container("3", json!(null))],
+            "containers": [container("1", json!(null)), container("1", json!(null))],
+            "overhead": { "cpu": "500m" },
+        });
+        let pod = from_value(json!({ "spec": spec })).unwrap();
+        assert_eq!(requests(&pod), [("cpu", 5.5), ("pods", 1.0)].into());
     }
 
     #[test]

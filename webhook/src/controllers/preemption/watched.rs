@@ -1,13 +1,15 @@
 //! The caches from which `preemptor` learns which pods wait for a card, and which pods occupy each card.
 //!
-//! Each pod and claim is trimmed to a few fields as it arrives. Only a pod that waits is kept whole.
+//! Each pod and claim is trimmed to a few fields as it arrives. More is kept only of a pod that waits.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use aliquot_cluster::fields::Fields;
 use aliquot_cluster::names::TEMPLATE_LABEL;
 use aliquot_cluster::objects::has_finished;
+use aliquot_cluster::view::{PODS_PER_PAGE, View, Viewed, Whole};
 use aliquot_cluster::{Hold, ObjectCache, Room};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -31,7 +33,7 @@ pub struct Watched {
 }
 
 /// Holds what preemption needs to know of an unfinished pod that has one of aliquot's claims.
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodSummary {
     namespace: String,
     name: String,
@@ -43,7 +45,7 @@ pub struct PodSummary {
     is_managed_by_kueue: bool,
     /// A pod has a hold if pods were evicted for it, or if it is being evicted for another pod.
     pub hold: Option<Hold>,
-    /// This is the whole pod, for as long as the scheduler reports that it found no node for it.
+    /// This is the pod as `fit` needs it, for as long as the scheduler reports that it found no node for it.
     pub unschedulable: Option<Arc<Pod>>,
 }
 
@@ -59,10 +61,11 @@ struct Allocation {
 impl Watched {
     /// Starts to watch pods and claims, and waits until both caches are filled.
     pub async fn start(client: &Client, nodes: ObjectCache<CardNode>) -> Self {
-        let with_claim = watcher::Config::default().labels(TEMPLATE_LABEL);
-        let pods = ObjectCache::watch(Api::all(client.clone()), with_claim, PodSummary::of);
-        let allocations =
-            ObjectCache::watch(Api::all(client.clone()), watcher::Config::default(), Allocation::of);
+        let with_claim = watcher::Config::default().labels(TEMPLATE_LABEL).page_size(PODS_PER_PAGE);
+        let pods =
+            ObjectCache::watch(Api::all(client.clone()), with_claim, |pod: Viewed<PodSummary>| pod.view);
+        let trim = |claim: Viewed<Whole<ResourceClaim>>| Allocation::of(claim.view?.0);
+        let allocations = ObjectCache::watch(Api::all(client.clone()), watcher::Config::default(), trim);
         Self { nodes, pods: pods.filled().await, allocations: allocations.filled().await }
     }
 
@@ -107,7 +110,10 @@ impl Watched {
     }
 }
 
-impl PodSummary {
+impl View for PodSummary {
+    type Kind = Pod;
+    const FIELDS: Fields = fit::POD_FIELDS;
+
     /// Returns `None` for a pod that has finished.
     fn of(pod: Pod) -> Option<Self> {
         if has_finished(&pod) {

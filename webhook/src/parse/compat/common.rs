@@ -5,7 +5,7 @@
 use std::fmt::Display;
 
 use aliquot_cluster::objects::quantity;
-use aliquot_share::{Bytes, Cores, Memory, Percent, Priority};
+use aliquot_share::{Bytes, Cores, Memory, Priority};
 use k8s_openapi::api::core::v1::Container;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
@@ -20,13 +20,29 @@ pub struct CompatShare {
     /// Messages call the other system by this name.
     pub system: &'static str,
     pub cards: u64,
+    /// Without memory of its own, the container gets its namespace's default, or else all of the card's.
     pub memory: Option<Memory>,
     pub cores: Option<Cores>,
     pub priority: Option<Priority>,
     /// This is true if the other system would keep other pods off the container's cards.
     pub is_exclusive: bool,
+    /// This is true if the container asks for 0 cores, which means no limit.
+    pub has_zero_cores: bool,
     /// These resources must be removed from the container, since no node offers them without that system.
     pub resources: Vec<String>,
+}
+
+/// Says which parts of a container's share are set in aliquot's own terms. Another system's defaults yield to those.
+#[derive(Clone, Copy)]
+pub struct SetElsewhere {
+    pub memory: bool,
+    pub cores: bool,
+    pub priority: bool,
+}
+
+/// Returns whether a container sets a count of cards to 0.
+pub fn is_zero(container: &Container, key: &str) -> bool {
+    matches!(whole_number(container, key), Ok(Some(0)))
 }
 
 /// Reads a resource that must be a whole number. Unlike aliquot's own resources, it may be 0.
@@ -40,15 +56,14 @@ pub fn whole_number(container: &Container, key: &str) -> Result<Option<u64>, Ref
 
 /// Reads a container's memory from two resources: a size, in units of `mib_per_unit`, and a percentage.
 ///
-/// If the container has both, the size is used. A value of 0 counts as not set. If neither is set, the
-/// container gets all of the card's memory.
+/// If the container has both, the size is used. A value of 0 counts as not set.
 pub fn memory(
     container: &Container,
     size_key: &str,
     mib_per_unit: u64,
     percent_key: &str,
-) -> Result<Memory, Refusal> {
-    match (whole_number(container, size_key)?, whole_number(container, percent_key)?) {
+) -> Result<Option<Memory>, Refusal> {
+    let memory = match (whole_number(container, size_key)?, whole_number(container, percent_key)?) {
         (Some(units @ 1..), _) => {
             Memory::spread(Bytes::from_mib(units.saturating_mul(mib_per_unit)), 1).map_err(|_| {
                 // A number this large is probably in bytes, so the refusal suggests its equivalent.
@@ -62,8 +77,9 @@ pub fn memory(
             field: resource::field(container, percent_key),
             source,
         }),
-        _ => Ok(Memory::Part(Percent::ALL)),
-    }
+        _ => return Ok(None),
+    };
+    memory.map(Some)
 }
 
 /// Converts a percentage of a card's time to cores. A value over 100 counts as 100, and 0 means no limit.

@@ -6,13 +6,36 @@ use aliquot_share::{Memory, Percent, Priority};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use kube::ResourceExt;
 
-use super::common::{CompatShare, cores, memory, no_equivalent, whole_number};
+use super::common::{CompatShare, SetElsewhere, cores, is_zero, memory, no_equivalent, whole_number};
 use crate::config::HamiConfig;
+use crate::parse::keys;
+use crate::parse::namespace::NamespaceSettings;
 use crate::parse::pod::{ContainerExt, PodExt};
 use crate::refusal::Refusal;
 
 /// HAMi's annotation for choosing among a node's cards.
 const CARD_POLICY: &str = "hami.io/gpu-scheduler-policy";
+const NODE_POLICY: &str = "hami.io/node-scheduler-policy";
+const NUMA_BIND: &str = "nvidia.com/numa-bind";
+const MODE: &str = "nvidia.com/vgpu-mode";
+/// These are HAMi's annotations of a pod, apart from its lists of cards.
+pub const ANNOTATIONS: [&str; 4] = [CARD_POLICY, NODE_POLICY, NUMA_BIND, MODE];
+
+/// Returns whether HAMi's resources in this pod are read, which they are unless it or its namespace opts out.
+pub fn applies_to(pod: &Pod, namespace: &NamespaceSettings) -> bool {
+    !namespace.ignores_hami && !keys::opts_out_of_hami(&pod.metadata)
+}
+
+/// Returns the names of HAMi's resources, apart from the count of cards.
+pub fn amounts(names: &HamiConfig) -> [&str; 4] {
+    [&names.memory, &names.memory_percentage, &names.cores, &names.priority].map(String::as_str)
+}
+
+/// Returns whether HAMi gives a container no card, whatever its other resources say. A priority alone asks for none.
+pub fn gives_no_card(container: &Container, names: &HamiConfig) -> bool {
+    let requests = [&names.count, &names.memory, &names.memory_percentage, &names.cores];
+    is_zero(container, &names.count) || requests.iter().all(|key| container.resource(key).is_none())
+}
 
 /// Returns the share that a container asks of HAMi.
 ///
@@ -23,35 +46,40 @@ pub fn share(
     names: &HamiConfig,
     count_alone_is_a_request: bool,
     has_board: bool,
+    elsewhere: SetElsewhere,
 ) -> Result<Option<CompatShare>, Refusal> {
-    let amounts = [&names.memory, &names.memory_percentage, &names.cores, &names.priority];
-    let has_amount = amounts.iter().any(|key| container.resource(key).is_some());
-    let cards = match whole_number(container, &names.count)? {
-        None if has_amount => 1,
-        Some(cards @ 1..) if has_amount || count_alone_is_a_request => cards,
-        _ => return Ok(None),
+    let has_amount = amounts(names).iter().any(|key| container.resource(key).is_some());
+    let cards = whole_number(container, &names.count)?.unwrap_or(1);
+    if gives_no_card(container, names) || !(has_amount || count_alone_is_a_request) {
+        return Ok(None);
+    }
+    let memory = match has_amount {
+        true => memory(container, &names.memory, names.memory_factor, &names.memory_percentage)?,
+        false => Some(Memory::Part(Percent::ALL)),
     };
-    let memory = memory(container, &names.memory, names.memory_factor, &names.memory_percentage)?;
-    // In HAMi, a container that has all of a card's memory also has all of its time, unless it says
-    // otherwise.
-    let default_percent = (memory == Memory::Part(Percent::ALL)).then_some(100);
-    let percent = whole_number(container, &names.cores)?.or(default_percent);
+    // In HAMi, a container that asks for all of a card's memory, or says nothing of memory, also has all of its time.
+    let wants_all = match whole_number(container, &names.memory_percentage)? {
+        Some(percent) => percent == 100,
+        None => !has_amount || (container.resource(&names.memory).is_none() && !elsewhere.memory),
+    };
+    let percent = whole_number(container, &names.cores)?.or((wants_all && !elsewhere.cores).then_some(100));
     let is_exclusive = percent >= Some(100);
     let priority = match whole_number(container, &names.priority)? {
         Some(0) => Some(Priority::High),
         Some(_) => Some(Priority::Low),
         // HAMi's default is low. It is set only where priority has an effect: on a shared card with a board.
-        None => (has_board && !is_exclusive).then_some(Priority::Low),
+        None => (has_board && !is_exclusive && !elsewhere.priority).then_some(Priority::Low),
     };
     Ok(Some(CompatShare {
         container: container.name.clone(),
         system: "HAMi",
         cards,
-        memory: Some(memory),
+        memory,
         cores: cores(percent),
         priority,
         is_exclusive,
-        resources: amounts.into_iter().chain([&names.count]).cloned().collect(),
+        has_zero_cores: percent == Some(0) && !elsewhere.cores,
+        resources: amounts(names).into_iter().chain([&*names.count]).map(str::to_owned).collect(),
     }))
 }
 
@@ -73,11 +101,11 @@ pub fn warnings(pod: &Pod) -> Vec<String> {
 
 fn annotation_warning(key: &str, value: &str) -> Option<String> {
     let result = match (key, value) {
-        ("nvidia.com/numa-bind", "false") | ("nvidia.com/vgpu-mode", "hami-core") => return None,
+        (NUMA_BIND, "false") | (MODE, "hami-core") => return None,
         (CARD_POLICY, "binpack" | "spread") => return None,
-        ("nvidia.com/numa-bind", _) => "the pod's cards may be on different NUMA nodes",
-        ("nvidia.com/vgpu-mode", _) => "the pod gets a share of a whole card",
-        ("hami.io/node-scheduler-policy", _) => "the scheduler's profile chooses the node",
+        (NUMA_BIND, _) => "the pod's cards may be on different NUMA nodes",
+        (MODE, _) => "the pod gets a share of a whole card",
+        (NODE_POLICY, _) => "the scheduler's profile chooses the node",
         (CARD_POLICY | "hami.io/device-scoring-weights", _) => "aliquot.dev/placement chooses the card",
         _ if key.starts_with("hami.io/") => "it is ignored",
         _ => return None,

@@ -4,7 +4,6 @@
 
 use aliquot_share::{Bytes, Memory};
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 
 use super::common::{CompatShare, no_equivalent};
 use crate::parse::pod::PodExt;
@@ -16,7 +15,8 @@ const FRACTION: &str = "gpu-fraction";
 const MEMORY: &str = "gpu-memory";
 const CARDS: &str = "gpu-fraction-num-devices";
 const CONTAINER: &str = "gpu-fraction-container-name";
-const QUEUE: &str = "kai.scheduler/queue";
+/// These are all of KAI's annotations for a share.
+pub const ANNOTATIONS: [&str; 4] = [FRACTION, MEMORY, CARDS, CONTAINER];
 
 /// Returns the share that a pod asks of KAI.
 pub fn share(pod: &Pod) -> Result<Option<CompatShare>, Refusal> {
@@ -57,8 +57,12 @@ pub fn portion_variable(pod: &Pod) -> Option<Rewrite> {
 /// Returns a warning for each feature of KAI that the pod uses and aliquot lacks.
 pub fn warnings(pod: &Pod) -> Vec<String> {
     let mut warnings = Vec::new();
-    if pod.labels().contains_key(QUEUE) {
-        warnings.push(no_equivalent(QUEUE, "use Kueue or a ResourceQuota"));
+    if pod.annotation(FRACTION).or(pod.annotation(MEMORY)).is_none() {
+        let unused = [CARDS, CONTAINER].into_iter().filter(|key| pod.annotation(key).is_some());
+        warnings.extend(unused.map(|key| format!("{key} has no effect without {FRACTION} or {MEMORY}")));
+    }
+    if pod.annotation("mps") == Some("true") {
+        warnings.push(no_equivalent("mps: true", "the pod takes turns on its card, without an MPS server"));
     }
     if pod.annotation(MEMORY).is_some() {
         warnings.push(format!("GPU_PORTION is set only for {FRACTION}, not {MEMORY}"));

@@ -1,0 +1,44 @@
+//! Moves a pod away from a scheduler that has been removed, for which it would wait for ever. `translate` calls it for
+//! every pod, whether or not the pod has a share.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use super::common::no_equivalent;
+use crate::config::Config;
+use crate::parse::pod::{DEFAULT_SCHEDULER, PodExt};
+use crate::parse::rewrite::{PodRewriter, Rewrite};
+
+/// These labels and annotations put a pod in one of KAI's or Volcano's queues.
+const QUEUES: [&str; 3] = ["kai.scheduler/queue", "runai/queue", "scheduling.volcano.sh/queue-name"];
+/// These put it in a group whose pods must all start together.
+const GROUPS: [&str; 4] = [
+    "pod-group-name",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
+    "scheduling.volcano.sh/group-min-member",
+];
+
+/// Gives the pod to the default scheduler if it names a retired one, and returns a warning.
+pub fn replace_if_retired(rewriter: &mut PodRewriter, config: &Config) -> Option<String> {
+    let scheduler = rewriter.pod().spec().scheduler_name.clone()?;
+    if !config.compat.retired_schedulers.contains(&scheduler) {
+        return None;
+    }
+    rewriter.push(Rewrite::SetScheduler(DEFAULT_SCHEDULER.into()));
+    Some(format!("the scheduler {scheduler:?} is retired, so the default scheduler places this pod"))
+}
+
+/// Returns whether the default scheduler will place a pod that names this one.
+pub fn is_default(scheduler: Option<&String>, config: &Config) -> bool {
+    scheduler.is_none_or(|name| name == DEFAULT_SCHEDULER || config.compat.retired_schedulers.contains(name))
+}
+
+/// Returns a warning for each queue and group of an object's, none of which the default scheduler knows.
+pub fn warnings(metadata: &ObjectMeta) -> Vec<String> {
+    let has =
+        |key: &&str| metadata.labels.iter().chain(&metadata.annotations).any(|map| map.contains_key(*key));
+    let queues = QUEUES.into_iter().filter(has).map(|key| no_equivalent(key, "use Kueue or a ResourceQuota"));
+    let groups =
+        GROUPS.into_iter().filter(has).map(|key| no_equivalent(key, "the pods are placed one by one"));
+    queues.chain(groups).collect()
+}
