@@ -1,6 +1,6 @@
 //! The soak test runs forty tenants on four simulated cards, with random kills, resizes and restarts.
 //!
-//! Run it with `cargo run --release --example soak -- [--minutes 10] [--seed 1]`. It panics as soon as a limit
+//! Run it with `cargo run --release --example soak -- [--minutes 10] [--busy 12] [--seed 1]`. It panics as soon as a limit
 //! is broken, and at the end checks that no memory, file or descriptor has leaked.
 
 mod tenant;
@@ -18,32 +18,44 @@ const CARDS: usize = 4;
 const TENANTS: usize = 40;
 /// A server may end with this many more descriptors than it began with, because its open connections vary.
 const SPARE_DESCRIPTORS: usize = 12;
+/// A server's resident memory may grow by this much in the last third of the run, because its allocator keeps some.
+const SPARE_MIB: f64 = 4.0;
 
 #[derive(Parser)]
 struct Options {
     /// How long to run
     #[arg(long, default_value_t = 10)]
     minutes: u64,
+    /// How many of the tenants also launch kernels. Forty of them need more than two CPU cores
+    #[arg(long, default_value_t = 12)]
+    busy: usize,
     /// The seed of the random choices
     #[arg(long, default_value_t = 1)]
     seed: u64,
 }
 
 fn main() {
-    let Options { minutes, seed } = Options::parse();
+    let Options { minutes, busy, seed } = Options::parse();
     let mut random = fastrand::Rng::with_seed(seed);
     let mut cluster = Cluster::sharing(&[("A", "24Gi"); CARDS], json!({}));
     let machine = cluster.cards();
+    // Pods fill one card after another, so this spreads the busy ones evenly over the cards.
+    let is_busy = |index: usize| index * busy % TENANTS < busy;
     let mut tenants = Vec::from_iter(
-        (0..TENANTS).map(|index| Tenant::start(&cluster, &machine, format!("tenant-{index}"))),
+        (0..TENANTS)
+            .map(|index| Tenant::start(&cluster, &machine, format!("tenant-{index}"), is_busy(index))),
     );
     let at_start = descriptors(&cluster);
+    let mut settled_mib = None;
 
     let (began, length, mut done) = (Instant::now(), Duration::from_secs(60 * minutes), BTreeMap::new());
     let mut next_restart = Duration::ZERO;
     while began.elapsed() < length {
         // No server is restarted in the last third of the run, because a restart would hide a leak.
-        let is_restart_due = next_restart < began.elapsed() && began.elapsed() < length * 2 / 3;
+        if settled_mib.is_none() && began.elapsed() > length * 2 / 3 {
+            settled_mib = Some(resident_mib(&cluster));
+        }
+        let is_restart_due = next_restart < began.elapsed() && settled_mib.is_none();
         if is_restart_due {
             next_restart = began.elapsed() + Duration::from_secs(random.u64(5..25));
         }
@@ -58,8 +70,8 @@ fn main() {
                 "restarts of a webhook"
             }
             0..14 => {
-                let name = tenants.swap_remove(index).finish(&cluster);
-                tenants.push(Tenant::start(&cluster, &machine, name));
+                let name = tenants.remove(index).finish(&cluster);
+                tenants.insert(index, Tenant::start(&cluster, &machine, name, is_busy(index)));
                 "pods replaced"
             }
             14..54 => {
@@ -84,26 +96,41 @@ fn main() {
         at_end.iter().zip(at_start).all(|(now, was)| *now <= was + SPARE_DESCRIPTORS),
         "{at_start:?} became {at_end:?}"
     );
-    let events =
-        cluster.plane.list("/api/v1/events?fieldSelector=source%3Daliquot,reason%3DShareNotEnforced");
-    assert!(events.is_empty(), "the watchdog has wrongly reported a tenant: {events:?}");
-    let busiest = tenants.iter().filter_map(Tenant::percent_of_time).fold(0.0, f64::max);
+    let (settled_mib, final_mib) = (
+        settled_mib.expect("an action outlasted the last third; the machine is too busy"),
+        resident_mib(&cluster),
+    );
+    assert!(
+        final_mib.iter().zip(settled_mib).all(|(now, was)| *now <= was + SPARE_MIB),
+        "{settled_mib:.1?} MiB became {final_mib:.1?}"
+    );
+    let events = cluster.plane.list("/api/v1/events?fieldSelector=source%3Daliquot");
+    assert!(events.is_empty(), "nothing was wrong, but there are Events: {events:?}");
+    let most_growth = tenants.iter().map(Tenant::growth_mib).fold(0.0, f64::max);
+    let percents = tenants.iter().filter_map(Tenant::percent_of_time);
+    let (least, most) = (percents.clone().fold(100.0, f64::min), percents.fold(0.0, f64::max));
     tenants.into_iter().for_each(|tenant| _ = tenant.finish(&cluster));
     wait_until("the cards to be empty", [0; CARDS], || {
         std::array::from_fn(|card| machine.card(card).used_bytes)
     });
     // The one file that stays is the simulator's own CDI spec.
-    for (dir, expected) in [("state/claims", 0), ("run/ledgers", 0), ("cdi", 1)] {
-        assert_eq!(
-            fs::read_dir(cluster.nodes[0].root.join(dir)).unwrap().count(),
-            expected,
-            "files are left in {dir}"
-        );
+    for (dir, expected) in [("state/claims", 0), ("run/ledgers", 0), ("run/board", 0), ("cdi", 1)] {
+        wait_until(&format!("the files in {dir} to go"), expected, || {
+            fs::read_dir(cluster.nodes[0].root.join(dir)).unwrap().count()
+        });
     }
 
     println!("Passed on SIMULATED cards, after {minutes} minutes with {done:#?}");
-    println!("The busiest tenant had {busiest:.1}% of its card, with a share of {}.", tenant::CORES);
+    println!("The busy tenants had {least:.1}% to {most:.1}% of a card, with a share of {}.", tenant::CORES);
     println!("The agent's and the first webhook's descriptors went from {at_start:?} to {at_end:?}.");
+    println!("In the last third, their memory went from {settled_mib:.1?} to {final_mib:.1?} MiB.");
+    println!("No tenant's process grew by more than {most_growth:.1} MiB.");
+}
+
+/// Returns the resident memory of the agent and of the first webhook, apart from the pages of their files.
+fn resident_mib(cluster: &Cluster) -> [f64; 2] {
+    [&cluster.agents[0], &cluster.webhooks[0]]
+        .map(|server| memory_mib(server.running.main().pid(), "RssAnon"))
 }
 
 /// Counts the open descriptors of the agent and of the first webhook.

@@ -19,11 +19,14 @@ const KINDS: [&str; 3] = ["linear", "managed", "block"];
 const TIME_MARGIN: f64 = 3.0;
 /// A tenant's share of time is judged only once it has run for this long.
 const MIN_WATCHED: Duration = Duration::from_secs(30);
+/// A process's own memory may grow by this much after its first context has been made.
+const SPARE_MIB: f64 = 4.0;
 
 /// Holds a running pod, and what the test knows about it.
 pub struct Tenant {
-    /// Both processes allocate memory. The first also launches kernels for as long as it lives.
+    /// Both processes allocate memory. In a busy tenant, the first also launches kernels for as long as it lives.
     processes: Vec<Process>,
+    is_busy: bool,
     pod: RunningPod,
     card: usize,
     /// The present memory cap in bytes.
@@ -44,6 +47,8 @@ struct Process {
     tokens: Vec<u64>,
     /// The number of descriptors that the process had when it started.
     descriptors: usize,
+    /// Its resident memory at that time, apart from the pages of its files.
+    resident_mib: f64,
 }
 
 /// Counts a process's open descriptors.
@@ -53,7 +58,7 @@ pub fn descriptors(pid: u32) -> usize {
 
 impl Tenant {
     /// Creates the pod, and starts both of its processes.
-    pub fn start(cluster: &Cluster, machine: &TestMachine, name: String) -> Self {
+    pub fn start(cluster: &Cluster, machine: &TestMachine, name: String, is_busy: bool) -> Self {
         cluster
             .apply(pod(&name, json!({ "memory": format!("{ADMITTED_MIB}Mi"), "cores": CORES.to_string() })));
         let pod = cluster.run_pod(&name);
@@ -61,6 +66,7 @@ impl Tenant {
         let card = (0..).find(|&card| machine.card(card).uuid == uuid.trim()).unwrap();
         let mut tenant = Self {
             processes: Vec::new(),
+            is_busy,
             pod,
             card,
             cap: ADMITTED_MIB * MIB,
@@ -69,7 +75,9 @@ impl Tenant {
             busy: Duration::ZERO,
         };
         tenant.add_process(machine);
-        tenant.processes[0].probe.ok("spin-kernel 10000 1");
+        if is_busy {
+            tenant.processes[0].probe.ok("spin-kernel 10000 1");
+        }
         tenant.add_process(machine);
         tenant
     }
@@ -83,7 +91,8 @@ impl Tenant {
 
     fn add_process(&mut self, machine: &TestMachine) {
         let (probe, pid) = start_probe(machine, self.card, &mut self.pod.main().exec("", "probe"));
-        self.processes.push(Process { probe, pid, tokens: Vec::new(), descriptors: descriptors(pid) });
+        let (descriptors, resident_mib) = (descriptors(pid), memory_mib(pid, "RssAnon"));
+        self.processes.push(Process { probe, pid, tokens: Vec::new(), descriptors, resident_mib });
     }
 
     /// Kills the second process in the middle of its allocations, and starts another.
@@ -131,17 +140,22 @@ impl Tenant {
         }
     }
 
-    /// Checks that the ledger agrees with the card, that no descriptor leaks, and that the share of time holds.
+    /// Checks that the ledger agrees with the card, that nothing leaks, and that the share of time holds.
     pub fn check(&mut self, machine: &TestMachine) {
         let card = machine.card(self.card);
         let free = self.processes[0].probe.ok("info")[1];
         assert_eq!(free, self.cap.saturating_sub(self.held(&card)), "the ledger differs from the card");
         for process in &self.processes {
-            assert!(
-                descriptors(process.pid) <= process.descriptors + 2,
-                "a tenant's process leaks descriptors"
-            );
+            // The shim's threads have files open for a moment at each tick, whereas a leaked one stays open.
+            wait_until("a tenant's process to close its descriptors", true, || {
+                descriptors(process.pid) <= process.descriptors + 2
+            });
         }
+        assert!(
+            self.growth_mib() <= SPARE_MIB,
+            "a tenant's process has grown by {:.1} MiB",
+            self.growth_mib()
+        );
         self.busy = Duration::from_nanos(card.process(self.processes[0].pid).unwrap().busy_ns);
         self.watched = self.started_at.elapsed();
         if let Some(percent) = self.percent_of_time() {
@@ -152,9 +166,14 @@ impl Tenant {
         }
     }
 
-    /// Returns the tenant's percentage of its card's time, once it has run for long enough to judge.
+    /// Returns the most that the memory of either process has grown since it started.
+    pub fn growth_mib(&self) -> f64 {
+        self.processes.iter().map(|it| memory_mib(it.pid, "RssAnon") - it.resident_mib).fold(0.0, f64::max)
+    }
+
+    /// Returns a busy tenant's percentage of its card's time, once it has run for long enough to judge.
     pub fn percent_of_time(&self) -> Option<f64> {
-        (self.watched > MIN_WATCHED).then(|| 100.0 * self.busy.div_duration_f64(self.watched))
+        (self.is_busy && self.watched > MIN_WATCHED).then(|| 100.0 * self.busy.div_duration_f64(self.watched))
     }
 
     /// Returns the memory that the card says the tenant's processes hold.
