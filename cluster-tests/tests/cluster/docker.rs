@@ -166,6 +166,18 @@ fn each_service_of_the_compose_example_is_held_to_the_share_in_its_labels() {
     card_time.assert_at_least("the trainer", &[trainer_pid], 60.0 - SHARE_MARGIN);
     assert_eq!(top(&machine), [format!("{name}-server 302/4096"), format!("{name}-trainer 302/8192")]);
 
+    // The services' changes are checked together, so the trainer's cut counts towards the server's raise.
+    write(&example.replace("cores: 30", "cores: 70").replace("cores: 60", "cores: 31"));
+    assert_refused(
+        &mut project.compose("up --detach"),
+        "-server: card 0 has no room for cores 70%: others have booked all but 69%",
+    );
+    assert!(
+        !stdout_of(&mut machine.aliquot("top --once")).contains("/ 31%"),
+        "a refused change cut the trainer"
+    );
+    write(&example);
+
     // Compose must not see a change where there is none, or it would replace the containers.
     stdout_of(&mut project.compose("up --detach"));
     assert_eq!(stdout_of(&mut project.compose("ps -q server")).trim(), server.0);

@@ -13,7 +13,7 @@ mod settings;
 use std::time::{Duration, Instant};
 
 use aliquot_share::Share;
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 pub use self::rules::Change;
 pub use self::settings::{Limit, SETTINGS_FILE, Settings};
@@ -21,51 +21,77 @@ use crate::host::home::Home;
 use crate::host::listings::{Listing, Request};
 use crate::host::process::Started;
 use crate::host::survey;
+use crate::host::tenants::Tenant;
 use crate::output;
 
 /// Another command's request is open for milliseconds, unless that command has been stopped.
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_PAUSE_MS: u64 = 200;
 
-/// Checks a change, and calls `apply` to write the tenant's files if it is allowed. `own_home` is the caller's.
+/// Checks changes that belong together, and calls `apply` to write the tenants' files if all are allowed. `own_home` is
+/// the caller's.
 pub fn book(
     own_home: &Home,
     settings: &Settings,
-    change: &Change,
+    changes: &[Change],
     apply: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let owner = change.home.owner;
-    let publish = |share: Option<Share>, request: Option<Request>| {
-        let listing =
-            Listing { identity: change.identity.clone(), home: change.home.dir.clone(), share, request };
-        owner.act(|| match (&listing.share, &listing.request) {
-            (None, None) => {
-                listing.remove(owner);
-                Ok(())
-            }
-            _ => listing.publish(owner),
-        })
-    };
-
     let began = Instant::now();
     let verdict = loop {
         // A failure is reported below. The share itself holds without a listing.
-        let _ = publish(change.old, Some(Request { share: change.new, by: Started::this_process() }));
-        let tenants = survey::all_tenants(own_home);
-        let is_contested = tenants.iter().any(|it| it.requested.is_some() && !change.is_about(it));
-        let verdict = rules::judge(change, settings, tenants);
+        for change in changes {
+            let _ =
+                publish(change, change.old, Some(Request { share: change.new, by: Started::this_process() }));
+        }
+        let mut is_contested = false;
+        let judge = |change: &Change| {
+            let tenants = survey_after(own_home, changes);
+            is_contested |= tenants.iter().any(|tenant| tenant.requested.is_some());
+            let whose =
+                |text| if changes.len() > 1 { format!("{}: {text}", change.identity.name) } else { text };
+            let warning =
+                rules::judge(change, settings, tenants).map_err(|error| anyhow!(whose(format!("{error:#}"))));
+            Ok(warning?.map(whose))
+        };
+        let verdict: Result<Vec<_>> = changes.iter().map(judge).collect();
         if verdict.is_ok() || !is_contested || began.elapsed() > PATIENCE {
             break verdict;
         }
-        let _ = publish(change.old, None);
+        changes.iter().for_each(|change| _ = publish(change, change.old, None));
         std::thread::sleep(Duration::from_millis(fastrand::u64(..MAX_PAUSE_MS)));
     };
 
-    let warning = verdict.and_then(|warning| owner.act(apply).map(|()| warning));
-    let published = publish(if warning.is_ok() { Some(change.new) } else { change.old }, None);
-    warning?.into_iter().for_each(output::warn);
-    if let Some(error) = published.err().filter(|_| !change.identity.is_nested) {
-        output::warn(format!("other users will not see this share: {error:#}"));
+    let warnings = verdict.and_then(|warnings| apply().map(|()| warnings));
+    for change in changes {
+        let published = publish(change, if warnings.is_ok() { Some(change.new) } else { change.old }, None);
+        if let Some(error) = published.err().filter(|_| warnings.is_ok() && !change.identity.is_nested) {
+            output::warn(format!("other users will not see this share: {error:#}"));
+        }
     }
+    warnings?.into_iter().flatten().for_each(output::warn);
     Ok(())
+}
+
+/// Returns all tenants as they would be after `changes`, so that a cut makes room for a raise that comes with it.
+fn survey_after(own_home: &Home, changes: &[Change]) -> Vec<Tenant> {
+    let mut tenants = survey::all_tenants(own_home);
+    for tenant in &mut tenants {
+        if let Some(change) = changes.iter().find(|change| change.is_about(tenant)) {
+            (tenant.share, tenant.requested) = (Some(change.new), None);
+        }
+    }
+    tenants
+}
+
+/// Writes a tenant's listing, or removes it if the tenant has neither a share nor a request.
+fn publish(change: &Change, share: Option<Share>, request: Option<Request>) -> Result<()> {
+    let (owner, home) = (change.home.owner, change.home.dir.clone());
+    let listing = Listing { identity: change.identity.clone(), home, share, request };
+    owner.act(|| {
+        if listing.share.is_some() || listing.request.is_some() {
+            return listing.publish(owner);
+        }
+        listing.remove(owner);
+        Ok(())
+    })
 }

@@ -131,7 +131,10 @@ pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Resu
 
 fn require_free_name(change: &Change, tenants: &[Tenant]) -> Result<()> {
     let has_the_name = |other: &&Tenant| {
-        other.is_own && other.identity.is_named && other.identity.name == change.identity.name
+        other.is_own
+            && other.is_active
+            && other.identity.is_named
+            && other.identity.name == change.identity.name
     };
     match tenants.iter().filter(|other| !change.is_about(other)).find(has_the_name) {
         Some(other) if change.identity.is_named && change.old.is_none() => {

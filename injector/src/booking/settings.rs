@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer, de};
 use crate::host::files;
 use crate::host::user::User;
 
-/// Where the administrator's file is.
-pub const SETTINGS_FILE: &str = "/etc/aliquot/workstation.yaml";
+/// Where the administrator's file is. It is not in `/etc/aliquot`, because that folder marks a container.
+pub const SETTINGS_FILE: &str = "/etc/aliquot.yaml";
 
 /// Holds all that the file says. An unknown key is an error, because it may be a misspelt maximum.
 #[derive(Debug, Default, Deserialize, PartialEq)]
@@ -78,6 +78,12 @@ impl Settings {
         Ok(settings.unwrap_or_default())
     }
 
+    /// Returns the keys under `users` that name nobody on this machine.
+    pub fn unknown_users(&self) -> Vec<&str> {
+        let names = self.users.iter().flat_map(BTreeMap::keys).map(String::as_str);
+        names.filter(|name| name.parse::<u32>().is_err() && !User::exists(name)).collect()
+    }
+
     /// Returns the settings for `user`. Those that their own entry leaves out are everyone's.
     pub fn allowance(&self, user: User) -> Allowance {
         let entry =
@@ -109,11 +115,14 @@ impl Allowance {
 
     /// Fills in each part that a share leaves out with its default, or else with its maximum.
     pub fn complete(self, share: Share) -> Share {
-        Share {
-            memory: share.memory.or(self.default_memory.and_then(|limit| limit.0)).or(self.max_memory()),
-            cores: share.cores.or(self.default_cores.and_then(|limit| limit.0)).or(self.max_cores()),
-            ..share
-        }
+        // Everyone's default may be above one user's maximum.
+        let memory = match (self.default_memory.and_then(|limit| limit.0), self.max_memory()) {
+            (Some(Memory::Size(default)), Some(Memory::Size(max))) => Some(Memory::Size(default.min(max))),
+            (Some(Memory::Part(default)), Some(Memory::Part(max))) => Some(Memory::Part(default.min(max))),
+            (default, max) => default.or(max),
+        };
+        let cores = self.default_cores.and_then(|limit| limit.0).into_iter().chain(self.max_cores()).min();
+        Share { memory: share.memory.or(memory), cores: share.cores.or(cores), ..share }
     }
 }
 
@@ -133,8 +142,12 @@ mod tests {
         let text = "everyone: {default-memory: 4 GiB, max-cores: 50}
 users:
   root: {max-cores: none}
+  777: {max-memory: 1Gi, default-cores: 90}
+  nobody-at-all:
   54321: {default-memory: 25%, default-cores: '12.5%'}";
         assert_eq!(default_share(text, 12345), "memory 4Gi, cores 50%");
+        assert_eq!(default_share(text, 777), "memory 1Gi, cores 50%");
+        assert_eq!(Settings::parse(text.as_bytes()).unwrap().unknown_users(), ["nobody-at-all"]);
         assert_eq!(default_share(text, 0), "memory 4Gi, no cores limit");
         assert_eq!(default_share(text, 54321), "memory 25%, cores 12.5%");
     }

@@ -5,11 +5,14 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use aliquot_share::Share;
+use aliquot_share::counters::Counters;
 use aliquot_share::effective::ProcessEnv;
+use aliquot_share::ledger::Ledger;
 use aliquot_share::locations::{
     BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_FILE, POLICY_VARIABLE, TRACE_VARIABLE,
 };
@@ -54,14 +57,21 @@ pub fn run(options: Options) -> Result<()> {
         // A container's processes all use the board that is mounted into it.
         let board = (!env.is_container()).then(|| board::for_run(&home, machine.as_deref())).transpose()?;
         cleanup::after_runs(&home, board.as_deref());
-        let run = Run { board, ..describe(&home, &env, options.share.name, program, machine.as_deref())? };
+        let mut run =
+            Run { board, ..describe(&home, &env, options.share.name, program, machine.as_deref())? };
+        // The program may lower its limit on file size before it uses CUDA. If these files cannot be made now, the shim
+        // tries again and reports the cause.
+        let _files =
+            (!run.identity.is_nested).then(|| (Ledger::open(&run.ledger), Counters::open(&run.ledger)));
+        run.identity.ledger_inode =
+            run.ledger.metadata().ok().filter(|_| !run.identity.is_nested).map(|it| it.ino());
         register(&home, &settings, &run, share)?;
         command.env(LEDGER_VARIABLE, &run.ledger).envs(run.board.iter().map(|board| (BOARD_VARIABLE, board)));
         exec::append_path(&mut command, POLICY_VARIABLE, run.own_policy()?);
         // A nested run inherits the shim, and a second copy would count every allocation twice. The shim goes last
         // in the list, because a sanitizer's runtime refuses to start unless it is first.
         if !preload::is_shim_loaded() {
-            exec::append_path(&mut command, "LD_PRELOAD", &home.shim_dir()?.join(LIBRARY_FILE));
+            exec::append_path(&mut command, "LD_PRELOAD", &home.or_lasting().shim_dir()?.join(LIBRARY_FILE));
         }
     }
     // With a relative path, children that start in other folders would each write a trace of their own.
@@ -119,7 +129,7 @@ fn new_ledger_path(home: &Home) -> Result<PathBuf> {
 
 fn register(home: &Home, settings: &Settings, run: &Run, share: Share) -> Result<()> {
     let change = Change { home, identity: &run.identity, old: None, new: share };
-    booking::book(home, settings, &change, || {
+    booking::book(home, settings, &[change], || {
         run.write_policy(share)?;
         // The share holds without the record. Only a name is useless without it.
         match run.save(home) {

@@ -81,7 +81,7 @@ pub fn run(options: Options) -> Result<()> {
         !(change.may_be_a_raise() && is_inside_a_tenant(&tenants)),
         "a share cannot be raised from inside a tenant; do it from outside"
     );
-    booking::book(&own_home, &Settings::read()?, &change, || run.write_policy(new))?;
+    booking::book(&own_home, &Settings::read()?, &[change], || home.owner.act(|| run.write_policy(new)))?;
     let note = if identity.is_nested { ", within the share of the tenant that it runs in" } else { "" };
     Ok(writeln!(io::stdout(), "{label} now has {}{note}", output::share(new))?)
 }
@@ -98,8 +98,9 @@ fn find<'a>(tenants: &'a [Tenant], name: &str) -> Result<&'a Tenant> {
     if let Some(own) = tenants.iter().find(|it| it.is_own && it.label == name) {
         return Ok(own);
     }
-    let matches =
-        Vec::from_iter(tenants.iter().copied().filter(|it| it.label == name || it.identity.name == name));
+    let matches = Vec::from_iter(tenants.iter().copied().filter(|it| {
+        it.label == name || it.identity.name == name || format!("{}/{}", it.home.owner, it.label) == name
+    }));
     match matches[..] {
         [only] => Ok(only),
         [] if tenants.is_empty() => {

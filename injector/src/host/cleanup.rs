@@ -11,10 +11,11 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use aliquot_share::ledger::Ledger;
+use aliquot_share::locations::POLICY_FILE;
 
 use super::container::{self, ID_LABEL};
 use super::home::Home;
-use super::process::{ContainerProcesses, Process};
+use super::process::{ContainerProcesses, Environments};
 use super::runs::{self, Run};
 use super::{files, listings};
 
@@ -68,9 +69,9 @@ fn remove_ended_policies(mut folders: Vec<PathBuf>, alive: &[Run]) {
         return;
     }
     // A child that outlives its run may start CUDA at any time, and needs its policy then.
-    let environments = String::from_iter(Process::all().filter_map(|process| process.read("environ").ok()));
+    let environments = Environments::read();
     for dir in &folders[recent..] {
-        if environments.contains(&format!("{}/", dir.display())) {
+        if environments.mention(&dir.join(POLICY_FILE)) {
             mark_as_checked(dir);
         } else {
             let _ = fs::remove_dir_all(dir);

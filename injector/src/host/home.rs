@@ -62,6 +62,15 @@ impl Home {
         Self::for_libraries(&lasting_dir().context("you have no home folder")?)
     }
 
+    /// Returns this user's lasting home if it is usable and on a local disk, and otherwise this home. What must never
+    /// go missing belongs there: the loader would start a program without a library that a cleaner has removed.
+    pub fn or_lasting(&self) -> Self {
+        Self::open_lasting()
+            .ok()
+            .filter(|it| Ledger::locks_survive_close_in(&it.dir))
+            .unwrap_or_else(|| self.clone())
+    }
+
     /// Returns this user's lasting home, if it has been created.
     pub fn existing_lasting() -> Option<Self> {
         Self::existing(User::current(), &lasting_dir()?).ok()

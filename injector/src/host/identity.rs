@@ -24,6 +24,9 @@ pub struct Identity {
     /// The run's first process. For a container it is the Docker client, which stands in until the container runs.
     #[serde(flatten)]
     pub starter: Started,
+    /// The inode of a run's ledger. Other users may not know its path.
+    #[serde(default)]
+    pub ledger_inode: Option<u64>,
     /// The indexes or UUIDs of the cards that it may use, or none if it may use all.
     #[serde(default)]
     pub visible_cards: Vec<String>,
@@ -43,6 +46,7 @@ impl Identity {
             is_nested: false,
             is_container: false,
             starter: Started::this_process(),
+            ledger_inode: None,
             visible_cards: Vec::new(),
             simulated_machine: machine.and_then(|dir| dir.canonicalize().ok()),
         }
@@ -52,6 +56,13 @@ impl Identity {
     pub fn root(&self, containers: &ContainerProcesses) -> Option<Process> {
         let in_container = self.is_container.then(|| containers.first_of(&self.id)).flatten();
         in_container.or_else(|| self.starter.process())
+    }
+
+    /// Returns whether a process has the run's ledger open. Any user can tell, from the kernel's list of file locks.
+    pub fn has_ledger_in_use(&self) -> bool {
+        let Some(inode) = self.ledger_inode else { return false };
+        let locks = std::fs::read_to_string("/proc/locks").unwrap_or_default();
+        locks.lines().any(|lock| lock.contains("OFDLCK") && lock.contains(&format!(":{inode} ")))
     }
 
     /// Returns whether `process` is in the container, or descends from the run's first process.

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -54,6 +55,11 @@ impl Process {
     /// Returns the process's command name. The process chooses it, so it may be any text.
     pub fn command(self) -> Option<String> {
         Some(self.read("comm").ok()?.trim_end().to_owned())
+    }
+
+    /// Returns the ID of the user whom the process runs as.
+    pub fn user(self) -> Option<u32> {
+        self.proc_dir().metadata().ok().map(|dir| dir.uid())
     }
 
     /// Returns whether this process is `ancestor`, or one of its descendants.
@@ -165,5 +171,19 @@ impl ContainerProcesses {
             }
             found
         })
+    }
+}
+
+/// Holds the variables of all the processes that this user may examine.
+pub struct Environments(String);
+
+impl Environments {
+    pub fn read() -> Self {
+        Self(Process::all().filter_map(|process| process.read("environ").ok()).collect())
+    }
+
+    /// Returns whether any process has this path in one of its variables.
+    pub fn mention(&self, path: &Path) -> bool {
+        self.0.contains(&*path.to_string_lossy())
     }
 }

@@ -3,6 +3,7 @@
 //! A run becomes its program and cannot remove its own record, so whoever reads the records removes those of the runs
 //! that have ended. A container's record stays for as long as Docker could start the container again.
 
+use std::cell::LazyCell;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::files;
 use super::home::Home;
 use super::identity::Identity;
-use super::process::ContainerProcesses;
+use super::process::{ContainerProcesses, Environments};
 
 const MAX_NAME_BYTES: usize = 63;
 const CONTAINER_RECORD: &str = "record.json";
@@ -75,8 +76,8 @@ impl Run {
         read(&dir.join(CONTAINER_RECORD))
     }
 
-    /// Returns whether the run is still going. Its children may outlive its first process, and keep the ledger open.
-    fn is_alive(&self, containers: &ContainerProcesses) -> bool {
+    /// Returns whether the run's first process is alive, or a child that has outlived it has the ledger open.
+    pub fn is_active(&self, containers: &ContainerProcesses) -> bool {
         self.identity.root(containers).is_some()
             || (!self.identity.is_nested && Ledger::is_in_use(&self.ledger))
     }
@@ -84,18 +85,20 @@ impl Run {
 
 /// Returns the runs and containers of `home` that are going, and removes the records of the runs that have ended.
 pub fn alive(home: &Home, containers: &ContainerProcesses) -> Vec<Run> {
-    let mut runs = Vec::new();
+    let (mut runs, environments) = (Vec::new(), LazyCell::new(Environments::read));
+    // A child that has outlived its run may use the card at any time.
+    let has_child = |run: &Run| run.own_policy().is_ok_and(|policy| environments.mention(policy));
     let records = home.runs_dir().into_iter().flat_map(|dir| files::entries(&dir));
     for path in records.filter(|path| path.extension() == Some("json".as_ref())) {
         match read(&path) {
-            Some(run) if run.is_alive(containers) => runs.push(run),
+            Some(run) if run.is_active(containers) || has_child(&run) => runs.push(run),
             Some(_) => _ = fs::remove_file(path),
             // The file may be in the format of another version of aliquot, so it stays.
             None => {}
         }
     }
     let folders = home.containers_dir().into_iter().flat_map(|dir| files::entries(&dir));
-    runs.extend(folders.filter_map(|dir| Run::of_container(&dir)).filter(|run| run.is_alive(containers)));
+    runs.extend(folders.filter_map(|dir| Run::of_container(&dir)).filter(|run| run.is_active(containers)));
     runs
 }
 

@@ -7,7 +7,6 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use aliquot_share::ledger::Ledger;
 use aliquot_simulator::{DIR_VARIABLE, Error, Machine, Settings};
 use anyhow::{Result, bail};
 
@@ -37,9 +36,7 @@ pub fn is_machine(dir: &Path) -> bool {
 }
 
 fn default_machine(home: &Home) -> Result<PathBuf> {
-    // A container needs the machine again at each start. Its processes also need locks that work.
-    let lasting = Home::open_lasting().ok().filter(|lasting| Ledger::locks_survive_close_in(&lasting.dir));
-    let dir = lasting.as_ref().unwrap_or(home).simulated_machine_dir()?;
+    let dir = home.or_lasting().simulated_machine_dir()?;
     match Machine::create(&dir, &Settings::default()) {
         Err(Error::Exists(_)) => Machine::open(&dir)?,
         created => created?,

@@ -50,7 +50,7 @@ pub fn all_tenants(own_home: &Home) -> Vec<Tenant> {
         }
     }
     for ((owner, _), listing) in unmatched {
-        if listing.identity.root(&containers).is_some() {
+        if listing.identity.root(&containers).is_some() || listing.identity.has_ledger_in_use() {
             tenants.push(Tenant::from_listing(owner, listing, &containers));
         } else if owner == User::current() && !may_start_again(&listing) {
             listing.remove(owner);
@@ -74,6 +74,7 @@ fn may_start_again(listing: &Listing) -> bool {
 /// Gives each tenant a label that no other has. Another user's tenant has that user's name in front.
 fn name_apart(tenants: &mut [Tenant], own_homes: &BTreeSet<Home>) {
     let mut taken = BTreeSet::new();
+    tenants.sort_by_key(|tenant| !tenant.is_active);
     for tenant in tenants.iter_mut() {
         tenant.is_own = own_homes.contains(&tenant.home);
         if tenant.home.owner != User::current() {

@@ -32,6 +32,8 @@ pub struct Tenant {
     pub home: Home,
     /// Whether that is one of the caller's own homes.
     pub is_own: bool,
+    /// Whether it still has its first process, or one that uses CUDA. Otherwise its name is free again.
+    pub is_active: bool,
     /// Its record, if the caller may read that.
     pub run: Option<Run>,
     /// Its own share. It is `None` while its first request is being checked, or if its policy cannot be read.
@@ -64,6 +66,7 @@ impl Tenant {
             label: output::printable(&run.identity.name),
             home,
             is_own: false,
+            is_active: run.is_active(containers),
             share: policy.ok().map(|policy| policy.share),
             requested: listing.and_then(Listing::requested),
             used_cards: used_cards.filter(|card| card.peak > Bytes(0) || card.refused > 0).collect(),
@@ -78,6 +81,7 @@ impl Tenant {
         Self {
             label: output::printable(&listing.identity.name),
             is_own: false,
+            is_active: true,
             run: None,
             share: listing.share,
             requested: listing.requested(),
@@ -136,9 +140,16 @@ impl Tenant {
         self.share?.cores
     }
 
-    fn take_usage_from_nvml(&mut self, cards: &[Card]) {
+    /// `others` are all the tenants on the same cards.
+    fn take_usage_from_nvml(&mut self, cards: &[Card], others: &[Identity]) {
+        let (identity, owner, has_ended) = (self.identity.clone(), self.home.owner, self.root.is_none());
+        // Nothing public leads from a run to the children that outlive it, so it gets its owner's stray processes.
+        let is_stray = |process: Process| {
+            process.user() == Some(owner.0) && !others.iter().any(|it| it.contains(process))
+        };
         for card in cards {
-            let own = card.processes.iter().filter(|(process, _)| self.identity.contains(*process));
+            let own =
+                card.processes.iter().filter(|&&(it, _)| identity.contains(it) || has_ended && is_stray(it));
             let holders =
                 Vec::from_iter(own.map(|&(Process(pid), held)| Holder { pid, driver_pid: Some(pid), held }));
             let held = Bytes(holders.iter().map(|holder| holder.held.0).sum());
@@ -163,7 +174,8 @@ impl Tenant {
 pub fn on_cards(mut tenants: Vec<Tenant>, cards: &[Card], simulated_machine: Option<&Path>) -> Vec<Tenant> {
     tenants
         .retain(|it| !it.identity.is_nested && it.identity.simulated_machine.as_deref() == simulated_machine);
-    tenants.iter_mut().filter(|it| it.is_private()).for_each(|it| it.take_usage_from_nvml(cards));
+    let all = Vec::from_iter(tenants.iter().map(|tenant| tenant.identity.clone()));
+    tenants.iter_mut().filter(|it| it.is_private()).for_each(|it| it.take_usage_from_nvml(cards, &all));
     tenants
 }
 

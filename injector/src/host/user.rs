@@ -18,6 +18,11 @@ impl User {
         Self(Uid::effective().as_raw())
     }
 
+    /// Returns whether any user has this login name.
+    pub fn exists(name: &str) -> bool {
+        unistd::User::from_name(name).is_ok_and(|entry| entry.is_some())
+    }
+
     pub fn is_root(self) -> bool {
         self.0 == 0
     }

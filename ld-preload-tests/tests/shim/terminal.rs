@@ -35,7 +35,7 @@ fn top_gives_the_terminal_back_at_a_signal_and_ends_when_the_terminal_goes() {
     let signal = |top: &Child, name: &str| {
         stdout_of(Command::new("sh").args(["-c", &format!("kill -{name} {}", top.id())]))
     };
-    for (name, number) in [("TERM", 15), ("INT", 2), ("HUP", 1)] {
+    for (name, number) in [("TERM", 15), ("INT", 2), ("HUP", 1), ("USR1", 10), ("ALRM", 14)] {
         let (mut top, _master, terminal) = top_on_a_terminal(&machine);
         assert!(!echoes(&terminal));
         signal(&top, name);

@@ -24,7 +24,6 @@ impl Workstation {
             for dir in /var/tmp /var/lib /dev/shm; do mount -t tmpfs none $dir; done
             mkdir /dev/shm/upper /dev/shm/work
             mount -t overlay -o lowerdir=/etc,upperdir=/dev/shm/upper,workdir=/dev/shm/work none /etc
-            mkdir -p /etc/aliquot
             printf 'alice:x:61001:61001::/nowhere:/bin/sh\nbob:x:61002:61002::/nowhere:/bin/sh\n' >>/etc/passwd
             exec "$0""#;
         let machine = TestMachine::new(cards);
@@ -65,7 +64,7 @@ impl Workstation {
     }
 
     fn configure(&self, text: &str) {
-        stdout_of(self.shell(ROOT, r#"printf %s "$0" >/etc/aliquot/workstation.yaml"#).arg(text));
+        stdout_of(self.shell(ROOT, r#"printf %s "$0" >/etc/aliquot.yaml"#).arg(text));
     }
 
     /// Returns each tenant that `user` sees in `top`, as its name, its memory and cap in MiB, and its cores.
@@ -189,7 +188,7 @@ users:
     station.says(ROOT, "aliquot set alice/job --memory 5Gi");
 
     station.configure("everyone: {max-memroy: 1Gi}");
-    assert_refused(&mut station.shell(BOB, "aliquot run --cores 5 -- true"), "/etc/aliquot/workstation.yaml");
+    assert_refused(&mut station.shell(BOB, "aliquot run --cores 5 -- true"), "/etc/aliquot.yaml");
 }
 
 #[test]
@@ -208,6 +207,25 @@ fn a_board_that_is_not_open_to_all_is_reported_at_the_start_and_by_doctor_until_
     station.says(ROOT, "aliquot doctor; true");
     assert!(!station.says(BOB, doctor).contains("only among"));
     assert_eq!(station.says(ROOT, "stat -c %U,%a /dev/shm/aliquot-board"), "root,1777\n");
+}
+
+#[test]
+#[ignore = "needs root, to act as several users"]
+fn a_run_in_the_background_counts_for_everybody_and_no_cleaner_sets_it_free() {
+    let station = Workstation::new("");
+    station.configure("overbooking: refuse");
+    let in_background = "exec 3<&0; aliquot run --name job --cores 80 -- sh -c 'probe <&3 &'";
+    let mut alices = Probe::start(&mut station.shell(ALICE, in_background));
+    alices.ok("pid");
+    eventually("the run's first process has ended", || station.top(BOB).is_empty());
+    assert_eq!(station.top(ALICE), ["job 0/0 80.0"]);
+
+    ["init", "context 0"].into_iter().for_each(|command| _ = alices.ok(command));
+    assert_eq!(station.top(BOB), ["alice/job 300/0 80.0"]);
+    assert_refused(&mut station.shell(BOB, "aliquot run --cores 21 -- true"), "all but 20%");
+
+    let after_cleaning = "aliquot run --memory 1Gi -- sh -c 'rm -r /var/tmp/aliquot-0; exec probe'";
+    assert_eq!(Probe::start(&mut station.shell(ROOT, after_cleaning)).status("init"), NOT_PERMITTED);
 }
 
 #[test]

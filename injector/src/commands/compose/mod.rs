@@ -23,6 +23,7 @@ use crate::host::home::Home;
 use crate::host::identity::Identity;
 use crate::host::process::Started;
 use crate::host::runs::Run;
+use crate::host::tenants::Tenant;
 use crate::host::user::User;
 use crate::host::{board, cleanup, exec, files, simulation, survey};
 use crate::output;
@@ -71,7 +72,7 @@ fn prepare(line: &CommandLine, simulate: Option<Option<PathBuf>>) -> Result<Opti
     let (board, running) = (board::for_container(machine.as_deref()), survey::all_tenants(&own_home));
 
     // Every service with a share gets its files and mounts, so one that starts unexpectedly is limited too.
-    let (mut services, mut folder) = (Map::new(), PathBuf::new());
+    let (mut services, mut folder, mut to_book) = (Map::new(), PathBuf::new(), Vec::new());
     for (service, share) in shares {
         let identity = Identity {
             // The ID is the same at every start, because Compose replaces a container whose mounts have changed.
@@ -87,18 +88,25 @@ fn prepare(line: &CommandLine, simulate: Option<Option<PathBuf>>) -> Result<Opti
         services.insert(service.to_owned(), additions(&run, &mounts));
         folder = home.containers_dir()?.join(&run.identity.id);
 
-        let mut change = Change { home: &home, identity: &run.identity, old: None, new: share };
-        change.old = running.iter().find(|tenant| change.is_about(tenant)).and_then(|tenant| tenant.share);
-        let is_starting = project.starting.contains(service);
+        let is_this_service = |tenant: &&Tenant| tenant.is_own && tenant.identity.id == run.identity.id;
+        let old = running.iter().find(is_this_service).and_then(|tenant| tenant.share);
         // Only `up` changes the share of a service that is running.
-        if is_starting && (change.old.is_none() || line.is_subcommand("up")) {
-            booking::book(&own_home, &settings, &change, || container::write(&home, &run, share))
-                .with_context(|| format!("service {service}"))?;
-        } else if change.old.is_none() {
+        if project.starting.contains(service) && (old.is_none() || line.is_subcommand("up")) {
+            to_book.push((run, old, share));
+        } else if old.is_none() {
             let identity = Identity { starter: Started::nobody(), ..run.identity.clone() };
             container::write(&home, &Run { identity, ..run }, share)?;
         }
     }
+    let changes = Vec::from_iter(to_book.iter().map(|&(ref run, old, new)| Change {
+        home: &home,
+        identity: &run.identity,
+        old,
+        new,
+    }));
+    let write_all = || to_book.iter().try_for_each(|(run, _, share)| container::write(&home, run, *share));
+    booking::book(&own_home, &settings, &changes, write_all)?;
+
     // Compose would take a dollar sign for the start of a variable.
     files::write(
         &folder,

@@ -31,6 +31,8 @@ pub struct Arguments {
     pub name: Option<String>,
     /// The cards that `--gpus` names, or none if it names no particular ones.
     pub cards: Vec<String>,
+    /// Whether a label has one of the keys that only `aliquot compose` reads.
+    pub has_share_label: bool,
     image: String,
 }
 
@@ -50,6 +52,7 @@ impl Arguments {
             };
             match (flag, value.split_once("device=")) {
                 ("--name", _) => found.name = runs::parse_name(&value).ok(),
+                ("-l" | "--label", _) => found.has_share_label |= value.starts_with("aliquot.dev/"),
                 ("--gpus", Some((_, list))) => {
                     found.cards = identity::parse_card_list(&list.replace('"', ""))
                 }

@@ -18,6 +18,7 @@ use crate::host::container::{self, ID_LABEL, Mount, TRACE_IN_CONTAINER};
 use crate::host::home::Home;
 use crate::host::identity::Identity;
 use crate::host::{board, cleanup, exec, simulation};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,15 +51,20 @@ pub fn run(options: Options) -> Result<()> {
     command.arg(verb);
     let mut mounts = Vec::new();
     container::warn_if_inside_a_tenant();
+    let arguments = Arguments::read(words.clone());
+    if arguments.has_share_label {
+        output::warn(
+            "labels set a share only under `aliquot compose`; here, use --memory and --cores before the `--`",
+        );
+    }
     if let Some(share) = share {
         cleanup::after_containers(&home);
-        let arguments = Arguments::read(words.clone());
         let name = options.share.name.or(arguments.name.clone());
         let identity = Identity::new(name, arguments.made_up_name(), machine.as_deref());
         let run = container::record(&home, Identity { visible_cards: arguments.cards, ..identity })?;
         mounts.extend(container::mounts(&home, &run, board::for_container(machine.as_deref()).as_deref())?);
         let change = Change { home: &home, identity: &run.identity, old: None, new: share };
-        booking::book(&own_home, &settings, &change, || container::write(&home, &run, share))?;
+        booking::book(&own_home, &settings, &[change], || container::write(&home, &run, share))?;
 
         command.args(["--label", &format!("{ID_LABEL}={}", run.identity.id)]);
         if let Some(mount) = container::trace_mount() {

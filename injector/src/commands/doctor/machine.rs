@@ -74,7 +74,7 @@ pub fn list_cards() -> Finding {
 /// Checks that `aliquot run` could unpack the shim, and lists the tenants that the user can examine.
 pub fn check_home() -> Finding {
     let (dir, mut tenants) =
-        match Home::open().and_then(|home| Ok((home.shim_dir()?, survey::all_tenants(&home)))) {
+        match Home::open().and_then(|home| Ok((home.or_lasting().shim_dir()?, survey::all_tenants(&home)))) {
             Ok(found) => found,
             Err(error) => return Finding::fault("folder", format!("{error:#}")),
         };
@@ -101,6 +101,10 @@ pub fn check_settings() -> Option<Finding> {
         Ok(settings) => settings,
         Err(error) => return Some(Finding::fault("settings", format!("{error:#}").replace('\n', " "))),
     };
+    if let unknown @ [_, ..] = &settings.unknown_users()[..] {
+        let text = format!("{SETTINGS_FILE} names users who do not exist: {}", unknown.join(", "));
+        return Some(Finding::fault("settings", text));
+    }
     let allowance = settings.allowance(User::current());
     let default = output::share(allowance.complete(Share::default()));
     let max = Share { memory: allowance.max_memory(), cores: allowance.max_cores(), ..Share::default() };

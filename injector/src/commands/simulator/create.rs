@@ -9,7 +9,7 @@ use aliquot_simulator::{Error, Machine, Settings};
 use anyhow::{Result, bail, ensure};
 
 use super::{cdi, timing};
-use crate::host::{embedded, files};
+use crate::host::{board, embedded, files};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -72,6 +72,7 @@ pub fn run(options: Options) -> Result<()> {
     let spec = options.cdi_spec.as_deref().map(|path| cdi::Spec::new(path, &options.dir)).transpose()?;
     let settings = settings_from(&options);
     create_machine(&options.dir, &settings, options.reuse)?;
+    board::open_shared(Some(&options.dir))?;
     embedded::write_simulated_driver(&options.dir.join("lib"))?;
     spec.map_or(Ok(()), |spec| spec.write(settings.cards_mib.len()))
 }

@@ -54,6 +54,10 @@ fn draw_until_quit(
             scroll = match code {
                 KeyCode::Char('q' | 'Q') | KeyCode::Esc => return Ok(()),
                 KeyCode::Char('c') if modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
+                KeyCode::Char('z') if modifiers.contains(KeyModifiers::CONTROL) => {
+                    signal_hook::low_level::raise(signal_hook::consts::SIGTSTP)?;
+                    scroll
+                }
                 KeyCode::Up | KeyCode::Char('k') => scroll.saturating_sub(1),
                 KeyCode::Down | KeyCode::Char('j') => scroll + 1,
                 KeyCode::PageUp => scroll.saturating_sub(page_height),

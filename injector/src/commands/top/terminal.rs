@@ -10,14 +10,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ratatui::crossterm::{cursor, execute, terminal};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
+use signal_hook::consts::signal::*;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 /// Starts the two threads. Returns a flag that is set when the screen has been lost, and must be drawn anew.
 pub fn give_back_at_any_end() -> io::Result<&'static AtomicBool> {
     static MUST_REDRAW: AtomicBool = AtomicBool::new(false);
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
+    let mut signals = Signals::new([
+        SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ,
+    ])?;
     std::thread::spawn(move || {
         for signal in &mut signals {
             // The lock keeps the main thread from drawing on the user's own screen.
