@@ -2,4 +2,6 @@
 
 fn main() {
     portable_link::link_as("libaliquot.so");
+    // See `src/base/unwinding.rs`.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,--wrap=_Unwind_GetLanguageSpecificData");
 }

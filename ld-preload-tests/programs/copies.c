@@ -6,6 +6,7 @@
 //   use PATH        loads it, and prints the status of cuInit, the card's MiB, and the status of taking 2 GiB
 //   resolve PATH    does the same through cuGetProcAddress
 //   isolate PATH    does the same in a namespace of its own
+//   deep PATH       does the same after loading it with RTLD_DEEPBIND
 //   nvml PATH       loads that NVML, and prints the status of nvmlInit and the card's MiB
 // Built with -DSTATUS=n, this file is a driver whose initialisation gives that status, and which can do nothing else.
 #define _GNU_SOURCE
@@ -59,7 +60,8 @@ int main(int count, char **arguments) {
             dlclose(library);
             continue;
         }
-        library = is("isolate") ? dlmopen(LM_ID_NEWLM, next[1], RTLD_NOW) : dlopen(next[1], RTLD_NOW);
+        int flags = is("deep") ? RTLD_LAZY | RTLD_DEEPBIND : RTLD_NOW;
+        library = is("isolate") ? dlmopen(LM_ID_NEWLM, next[1], flags) : dlopen(next[1], flags);
         if (!library) return puts(dlerror()), 1;
         is("nvml") ? use_nvml() : use_cuda();
         printf(";");

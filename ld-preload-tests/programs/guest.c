@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <xmmintrin.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : (printf("line %d: %s\n", __LINE__, #condition), exit(1)))
 
@@ -163,6 +164,73 @@ static void cancelled_threads(void) {
     check_share_holds();
 }
 
+static void end_thread_if_asleep(int signal, siginfo_t *info, void *interrupted) {
+    if (((ucontext_t *)interrupted)->uc_mcontext.gregs[REG_RAX] == -EINTR) pthread_exit(NULL);
+}
+
+static void *launch_for_ever(void *unused) {
+    MUST(CU(cuCtxSetCurrent, 4000, context));
+    for (;;) MUST(launch("kernel", 100000, NULL));
+}
+
+// Needs a share. The thread sleeps only while the shim makes it wait.
+static void end_thread_in_signal_handler(void) {
+    pthread_t thread;
+    open_card();
+    struct sigaction action = {.sa_sigaction = end_thread_if_asleep, .sa_flags = SA_SIGINFO | SA_RESTART};
+    MUST(sigaction(SIGUSR1, &action, NULL) ?: pthread_create(&thread, NULL, launch_for_ever, NULL));
+    while (usleep(20000), pthread_tryjoin_np(thread, NULL) == EBUSY) pthread_kill(thread, SIGUSR1);
+    MUST(launch("kernel", 10, NULL) ?: synchronize());
+    check_share_holds();
+}
+
+// The driver that is built from `front.c` cancels a thread for which this is set.
+static __thread int is_doomed;
+
+void on_driver_call(void) {
+    if (is_doomed) is_doomed = 0, pthread_cancel(pthread_self()), pthread_testcancel();
+}
+
+static void check_in_clean_up(void *unused) {
+    // This takes the call deeper than the abandoned hook, and leaves what that wrote on the stack as it is.
+    volatile char untouched[1 << 16];
+    untouched[0] = 0;
+    check_share_holds();
+}
+
+static void *be_cancelled_in_driver(void *address) {
+    MUST(CU(cuCtxSetCurrent, 4000, context));
+    pthread_cleanup_push(check_in_clean_up, NULL);
+    is_doomed = 1;
+    address ? CU(cuMemFree_v2, 3020, (u64)address) : allocate(4 * MIB);
+    pthread_cleanup_pop(0);
+    return NULL;
+}
+
+// Needs a share.
+static void cancelled_in_driver(void) {
+    u64 address;
+    open_card();
+    MUST(CU(cuMemAlloc_v2, 3020, &address, 4 * MIB));
+    for (int round = 0; round < 2; round++) {
+        pthread_t thread;
+        void *result;
+        MUST(pthread_create(&thread, NULL, be_cancelled_in_driver, round ? (void *)address : NULL));
+        CHECK(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED);
+    }
+}
+
+// Needs a share. Numerical programs ask for these signals to find their own mistakes.
+static void trap_floating_point_errors(void) {
+    unsigned traps = _MM_MASK_INVALID | _MM_MASK_DIV_ZERO | _MM_MASK_OVERFLOW;
+    _mm_setcsr(_mm_getcsr() & ~traps);
+    open_card();
+    for (int count = 0; count < 100; count++) MUST(launch("kernel", 1000, NULL));
+    MUST(synchronize());
+    check_share_holds();
+    CHECK((_mm_getcsr() & traps) == 0);
+}
+
 static sigjmp_buf after_timeout;
 
 static void time_out(int signal) { siglongjmp(after_timeout, 1); }
@@ -213,6 +281,21 @@ static void log_to_reused_descriptor(void) {
     be_refused();
     CHECK(fstat(2, &data) == 0 && data.st_size == 0);
 }
+
+static void log_to_uninherited_stream(void) {
+    CHECK(fcntl(2, F_SETFD, FD_CLOEXEC) == 0);
+    open_card(), be_refused();
+}
+
+// Needs a share.
+static void start_with_no_file_size(void) {
+    CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}) == 0);
+    open_card(), check_share_holds();
+}
+
+#ifdef OWN_SANITIZER_DEFAULTS
+const char *__asan_default_options(void) { return "abort_on_error=1"; }
+#endif
 
 static void keep_errno(void) {
     MUST(CU(cuInit, 2000, 0) ?: CU(cuDeviceGetCount, 2000, &(int){0}));
@@ -268,11 +351,16 @@ int main(int count, char **arguments) {
     SCENARIO(fork_and_exit)
     SCENARIO(fork_during_start)
     SCENARIO(cancelled_threads)
+    SCENARIO(end_thread_in_signal_handler)
+    SCENARIO(cancelled_in_driver)
+    SCENARIO(trap_floating_point_errors)
     SCENARIO(jump_out_of_a_call)
     SCENARIO(log_to_broken_pipe)
     SCENARIO(log_to_full_pipe)
     SCENARIO(log_past_file_size_limit)
     SCENARIO(log_to_reused_descriptor)
+    SCENARIO(log_to_uninherited_stream)
+    SCENARIO(start_with_no_file_size)
     SCENARIO(keep_errno)
     SCENARIO(run_out_of_host_memory)
     SCENARIO(small_stack)

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use aliquot_share::Share;
+use aliquot_share::counters::Counters;
 use aliquot_share::effective::ProcessEnv;
+use aliquot_share::ledger::Ledger;
 use aliquot_share::locations::{
     BOARD_VARIABLE, LEDGER_VARIABLE, LIBRARY_FILE, POLICY_FILE, POLICY_VARIABLE, TRACE_VARIABLE,
 };
@@ -63,6 +65,16 @@ pub fn run(options: Options) -> Result<()> {
         if !preload::is_shim_loaded() {
             exec::append_path(&mut command, "LD_PRELOAD", &home.shim_dir()?.join(LIBRARY_FILE));
         }
+        // The program may lower its limit on file size before it uses CUDA. If these files cannot be made now, the shim
+        // tries again and reports the cause.
+        if !run.identity.is_nested {
+            let _ = (Ledger::open(&run.ledger), Counters::open(&run.ledger));
+        }
+        // Such a program's defaults take the place of the shim's, which turn this check off. The caller's own options
+        // come later in the list, and so still win.
+        if preload::has_own_sanitizer_defaults(program) {
+            exec::prepend_path(&mut command, "ASAN_OPTIONS", Path::new("verify_asan_link_order=0"));
+        }
     }
     // With a relative path, children that start in other folders would each write a trace of their own.
     if let Some(trace) = env::var_os(TRACE_VARIABLE).and_then(|path| std::path::absolute(path).ok()) {
@@ -110,7 +122,7 @@ fn describe(
     Ok(Run { identity, policies, ledger, board: None, daemon: None })
 }
 
-/// Returns an unguessable path for a new tenant's ledger, which the tenant's first CUDA process will create.
+/// Returns an unguessable path for a new tenant's ledger.
 fn new_ledger_path(home: &Home) -> Result<PathBuf> {
     let mut secret = [0; 16];
     getrandom::fill(&mut secret).context("cannot choose a name for the ledger")?;

@@ -11,9 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use aliquot_share::locations::LIBRARY_FILE;
-use object::elf::{DT_SONAME, FileHeader64, PT_INTERP};
+use object::elf::{DT_SONAME, FileHeader64, PT_INTERP, SHT_DYNSYM};
 use object::read::ReadCache;
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
 use object::{FileKind, LittleEndian};
 use rustix::process::{getgid, getuid};
 
@@ -43,8 +43,7 @@ pub fn is_shim_loaded() -> bool {
 
 /// Returns what would keep the shim out of `command`, or `None` if nothing would or the file cannot be read.
 pub fn find_obstacle(command: &Path) -> Option<Obstacle> {
-    let chain = std::iter::successors(find_program(command), |script| interpreter_of(script));
-    let program = chain.take(MAX_NESTED_SCRIPTS + 1).last()?;
+    let program = executed_file(command)?;
     let file = File::open(&program).ok()?;
     let cause = if changes_identity(&file)? { "runs as another user or group" } else { elf_obstacle(file)? };
     Some(Obstacle { program, cause })
@@ -53,6 +52,26 @@ pub fn find_obstacle(command: &Path) -> Option<Obstacle> {
 /// Returns whether the command starts containers or jobs that do not inherit its share.
 pub fn starts_work_elsewhere(command: &Path) -> bool {
     command.file_name().is_some_and(|name| DAEMON_CLIENTS.iter().any(|client| name == *client))
+}
+
+/// Returns whether the command defines its own default options for AddressSanitizer.
+pub fn has_own_sanitizer_defaults(command: &Path) -> bool {
+    let search = || {
+        let data = &ReadCache::new(File::open(executed_file(command)?).ok()?);
+        let sections = FileHeader64::<LittleEndian>::parse(data).ok()?.sections(LittleEndian, data).ok()?;
+        let table = sections.symbols(LittleEndian, data, SHT_DYNSYM).ok()?;
+        // The names are read at once, because the cache would make a system call for each.
+        let names = sections.section(table.string_section()).ok()?.data(LittleEndian, data).ok()?;
+        let mut names = names.split(|&byte| byte == 0);
+        Some(names.any(|name| name == b"__asan_default_options"))
+    };
+    search() == Some(true)
+}
+
+/// Returns the file that is executed in the end. For a script, this is its interpreter.
+fn executed_file(command: &Path) -> Option<PathBuf> {
+    let chain = std::iter::successors(find_program(command), |script| interpreter_of(script));
+    chain.take(MAX_NESTED_SCRIPTS + 1).last()
 }
 
 /// Finds an executable file as a shell would: a name without a slash is looked up in `PATH`.

@@ -58,6 +58,45 @@ fn a_thread_is_cancelled_only_where_it_would_be_without_the_shim() {
 }
 
 #[test]
+fn a_signal_handler_can_end_a_thread_that_is_being_throttled() {
+    stdout_of(&mut scenario(
+        &TestMachine::new("").tenant("--memory 1Gi --cores 20"),
+        "end_thread_in_signal_handler",
+    ));
+}
+
+#[test]
+fn a_thread_can_be_cancelled_inside_an_allocation_or_a_free_and_its_clean_up_is_held_to_the_share() {
+    let machine = TestMachine::new("");
+    // The simulated driver has the same name inside as the front, so the front is linked with a stand-in for it.
+    let stand_in = compile("copies.c", "libbehind.so", &["-shared", "-fPIC", "-DSTATUS=0"]);
+    let folder = format!("-L{}", stand_in.parent().unwrap().display());
+    let flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1,--no-as-needed", &folder, "-lbehind"];
+    fs::copy(compile("front.c", "front.so", &flags), machine.scratch().join("libcuda.so.1")).unwrap();
+    fs::copy(machine.libraries().join("libcuda.so.1"), machine.scratch().join("libbehind.so")).unwrap();
+
+    let path = format!("{}:{}", machine.scratch().display(), machine.libraries().display());
+    stdout_of(&mut scenario(&machine.tenant(SHARE).with("LD_LIBRARY_PATH", &path), "cancelled_in_driver"));
+}
+
+#[test]
+fn a_program_that_traps_floating_point_errors_gets_none_from_the_shim() {
+    assert_goes_well("trap_floating_point_errors");
+}
+
+#[test]
+fn a_run_can_use_cuda_after_lowering_its_limit_on_file_size() {
+    assert_goes_well("start_with_no_file_size");
+}
+
+#[test]
+fn the_log_still_reaches_a_standard_error_that_is_to_be_closed_on_exec() {
+    let machine = TestMachine::new("");
+    let output = scenario(&machine.tenant(SHARE), "log_to_uninherited_stream").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("out of memory"), "{output:?}");
+}
+
+#[test]
 fn the_share_holds_after_a_signal_handler_has_jumped_out_of_a_call() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant(SHARE).with("SIMULATED_GPU_HANG", "cuMemAllocManaged");
@@ -102,7 +141,10 @@ fn a_start_that_failed_at_a_resource_limit_succeeds_once_the_limit_is_raised() {
         [(RLIMIT_NOFILE, 3, "Too many open files"), (RLIMIT_FSIZE, 4096, "ulimit -f")]
     {
         let machine = TestMachine::new("");
-        let mut probe = machine.tenant(SHARE).probe(Route::DLSYM);
+        // As in a container, nobody has made this ledger beforehand.
+        let ledger = machine.scratch().join("ledger");
+        let mut probe =
+            machine.tenant(SHARE).with("ALIQUOT_LEDGER", ledger.to_str().unwrap()).probe(Route::DLSYM);
         probe.ok("driver-version");
         let [usual, ..] = probe.ok(&format!("limit {resource} {limit}"));
         assert_eq!(probe.status("init"), NOT_PERMITTED);
@@ -143,4 +185,14 @@ fn a_program_with_address_sanitizer_is_held_to_its_share_and_is_shown_no_leak() 
     let machine = TestMachine::new("");
     let program = compile("guest.c", "guest-asan", &["-fsanitize=address", "-w"]);
     stdout_of(machine.tenant(SHARE).command(program).arg("fork_and_exit"));
+}
+
+#[test]
+#[ignore = "needs GCC's AddressSanitizer"]
+fn a_run_starts_a_program_that_has_its_own_defaults_for_address_sanitizer() {
+    let machine = TestMachine::new("");
+    let program =
+        compile("guest.c", "guest-asan-defaults", &["-fsanitize=address", "-DOWN_SANITIZER_DEFAULTS", "-w"]);
+    stdout_of(machine.aliquot(&format!("run {SHARE} --")).arg(program).arg("fork_and_exit"));
+    assert!(!stdout_of(&mut machine.aliquot(&format!("run {SHARE} -- env"))).contains("verify_asan"));
 }

@@ -9,6 +9,7 @@ use ld_preload_tests::*;
 fn a_program_without_cuda_sees_no_difference_wherever_the_shim_is_in_the_list() {
     let machine = TestMachine::new("");
     let tenant = machine.tenant("--memory 1Gi --cores 30");
+    std::fs::remove_file(tenant.variable("ALIQUOT_LEDGER")).unwrap();
     let layer = |n| {
         compile(
             "no_cuda.c",

@@ -62,6 +62,33 @@ fn a_driver_that_the_hooks_cannot_serve_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_library_that_is_bound_past_the_hooks_gets_a_warning() {
+    let machine = TestMachine::new("");
+    let driver = machine.libraries().join("libcuda.so.1");
+    let flags = ["-shared", "-fPIC", "-DPLUGIN", "-Wl,--no-as-needed", driver.to_str().unwrap()];
+    let plugin = compile("lookups.c", "deep-plugin.so", &flags).display().to_string();
+    for (steps, warnings) in
+        [(format!("deep {plugin}"), 1), (format!("use {plugin}"), 0), ("deep FIT".into(), 0)]
+    {
+        let [printed, said] = search(&machine, &steps);
+        let seen = said.matches("deep-plugin.so\" was loaded with RTLD_DEEPBIND").count();
+        assert_eq!(
+            (&*printed, seen, said.matches("DEEPBIND").count()),
+            ("0 1024 2;", warnings, warnings),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn dlopen_still_searches_the_folders_of_its_caller() {
+    let machine = TestMachine::new("");
+    compile("copies.c", "beside.so", &["-shared", "-fPIC", "-DSTATUS=803"]);
+    let program = compile("copies.c", "copies-with-runpath", &["-Wl,--enable-new-dtags,-rpath,$ORIGIN"]);
+    assert_eq!(stdout_of(machine.tenant("--memory 1Gi").command(program).args(["try", "beside.so"])), "803;");
+}
+
+#[test]
 fn memory_that_only_the_driver_can_size_stays_under_the_cap_after_nvml_fails() {
     for kind in MEASURED_AFTERWARDS.iter().filter(|&&kind| kind != "green").chain(&["context"]) {
         let machine = TestMachine::new("");

@@ -5,10 +5,10 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::FromRawFd;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use aliquot_share::locations::LOG_VARIABLE;
 use log::LevelFilter;
@@ -20,6 +20,8 @@ const PATIENCE_MS: i32 = 100;
 
 /// Whether descriptor 2 has been seen closed. Whatever has that number later is one of the program's own files.
 static HAS_NO_STREAM: AtomicBool = AtomicBool::new(false);
+/// Identifies the file that was standard error when the program started.
+static FIRST_STREAM: AtomicU64 = AtomicU64::new(0);
 
 /// Logs a warning the first time that the process reaches this line, and never again.
 macro_rules! warn_once {
@@ -53,16 +55,27 @@ impl log::Log for StandardError {
     fn flush(&self) {}
 }
 
-/// Returns whether descriptor 2 is standard error. A real one is meant to be inherited, so it is never closed on `exec`.
+/// Returns whether descriptor 2 is standard error. A new one is meant to be inherited, so it is not closed on `exec`.
+/// The first one may be, because some programs, such as Node.js, set that flag on all that they have inherited.
 fn has_stream() -> bool {
     // SAFETY: the call only reads the descriptor's flags.
     let flags = unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) };
-    !HAS_NO_STREAM.fetch_or(flags < 0, Relaxed) && flags == 0
+    !HAS_NO_STREAM.fetch_or(flags < 0, Relaxed)
+        && (flags == 0 || stream_id() == Some(FIRST_STREAM.load(Relaxed)))
+}
+
+fn stream_id() -> Option<u64> {
+    let mut file = MaybeUninit::uninit();
+    // SAFETY: the call fills the structure if it succeeds.
+    let file =
+        unsafe { (libc::fstat64(libc::STDERR_FILENO, file.as_mut_ptr()) == 0).then(|| file.assume_init()) }?;
+    Some(file.st_dev.rotate_left(32) ^ file.st_ino)
 }
 
 /// Connects the log, which stays silent until [`start`]. The message of a panic goes to the log too.
 pub fn install() {
     has_stream();
+    FIRST_STREAM.store(stream_id().unwrap_or(0), Relaxed);
     let _ = log::set_logger(&StandardError);
     std::panic::set_hook(Box::new(|panic| log::error!("{panic}")));
 }

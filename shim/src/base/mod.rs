@@ -1,8 +1,8 @@
 //! The lowest layer: the clock, threads, ranked locks, the dynamic loader and the shim's own calls to the
 //! driver. Nothing here knows about a tenant or a share, and nothing here imports another layer.
 //!
-//! The shim is a guest in the program's process. `shield`, `nesting`, `thread`, `uninherited`, `environment` and `heap`
-//! let the program signal, cancel, fork, exit and run short of memory as it could without the shim.
+//! The shim is a guest in the program's process. `shield`, `nesting`, `thread`, `uninherited`, `unwinding`,
+//! `environment` and `heap` let the program signal, cancel, fork, exit and run short of memory as it could without the shim.
 
 pub mod clock;
 pub mod driver;
@@ -21,3 +21,5 @@ pub mod status;
 pub mod thread;
 pub mod thread_slot;
 pub mod uninherited;
+#[cfg(not(test))]
+mod unwinding;

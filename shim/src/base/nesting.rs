@@ -60,6 +60,12 @@ pub fn is_in_hook() -> bool {
     !outer.is_null() && Mark::new().is_inside(outer)
 }
 
+/// Notes that this thread is leaving its hook without returning from it.
+#[cfg(not(test))]
+pub fn abandon_hook() {
+    OUTER.set(null());
+}
+
 /// Runs a long wait as if outside the hook, since that is where a signal most likely lands. No lock may be held.
 pub fn outside_hook(wait: impl FnOnce()) {
     let outer = OUTER.replace(null());

@@ -74,7 +74,7 @@ macro_rules! hooks {
         $name::HOOK.enter(is_per_thread, &$forward, $body)
     }};
     (@run [driver_first] $name:ident $forward:ident $body:expr) => {{
-        // Cancellation unwinds the hook's frame, which must therefore have nothing to clean up or to catch.
+        // The hook's frame holds nothing while the driver waits, so a thread that ends there leaves nothing behind.
         #[inline(never)]
         extern "C" fn address() -> usize {
             $name::HOOK.real.address().unwrap_or(0)

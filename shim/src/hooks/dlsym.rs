@@ -7,7 +7,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::declare::Hook;
-use super::{init, lookup};
+use super::{dlopen, init, lookup};
 use crate::base::loader::{CUDA, NamespaceWithDriver, objects, real_dlsym};
 use crate::base::logging::warn_once;
 use crate::base::shield::Shield;
@@ -40,12 +40,17 @@ unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
 /// Returns the address of the function that should handle a look-up: [`look_up_hooked`] if the result may have to be
 /// a hook, and otherwise the real `dlsym`. `caller` is the address that `dlsym` will return to.
 unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char, caller: usize) -> usize {
-    if ![libc::RTLD_DEFAULT, libc::RTLD_NEXT].contains(&handle)
+    if ![libc::RTLD_DEFAULT, libc::RTLD_NEXT].contains(&handle) {
         // SAFETY: the caller of `dlsym` passes an open handle.
-        && let Some(namespace) = unsafe { NamespaceWithDriver::of(handle) }
-    {
-        let _shield = Shield::raise();
-        ops::init::refuse(namespace);
+        unsafe {
+            match NamespaceWithDriver::of(handle) {
+                Some(namespace) => {
+                    let _shield = Shield::raise();
+                    ops::init::refuse(namespace);
+                }
+                None => dlopen::warn_if_deep_bound(handle),
+            }
+        }
     }
     // SAFETY: the arguments are those of `dlsym`.
     let may_need_hook = unsafe { hook_named(name) }.is_some_and(|hook| {

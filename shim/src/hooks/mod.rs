@@ -16,6 +16,7 @@ mod blocks;
 mod code;
 mod context;
 mod declare;
+mod dlopen;
 mod dlsym;
 mod graphs;
 mod init;

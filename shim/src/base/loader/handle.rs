@@ -1,7 +1,7 @@
 //! A reference to a loaded library. No failure here reaches the program's `dlerror`.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::null;
 
 use super::real_dlsym::real_dlsym;
@@ -38,6 +38,11 @@ impl Handle {
         let library = Self::of_loaded(unsafe { CStr::from_ptr(path) })?;
         // The path may name another object: one in another namespace, or a library with the program's own name.
         (locate(library.link_map()?.dynamic.addr())?.0 == base).then_some(library)
+    }
+
+    /// Wraps a handle of the program's, which must stay open meanwhile.
+    pub unsafe fn borrow(handle: *mut c_void) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(handle))
     }
 
     fn open(name: &CStr, flags: c_int) -> Option<Self> {

@@ -4,7 +4,7 @@
 //! first the shim holds on to no copy and remembers no address. Once a copy is in use, the shim is *bound* to it, and
 //! keeps it loaded for good.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -120,6 +120,17 @@ impl Library {
         Handle::of_loaded(self.soname)
             .or_else(|| Handle::of_loaded(&objects::first_path(|path| self.is_named_in(path))?))
     }
+}
+
+/// Returns a library's path if it is not the driver, but depends on the driver or on the CUDA runtime. The handle must
+/// be open.
+pub unsafe fn gpu_user(library: *mut c_void) -> Option<CString> {
+    // SAFETY: the caller vouches for the handle, which is only borrowed.
+    let (used, library) = unsafe {
+        let used = handle::symbol(library, c"cuInit").or_else(|| handle::symbol(library, c"cudaMalloc"))?;
+        (used, Handle::borrow(library))
+    };
+    CUDA.copy_at(used).is_none_or(|driver| driver.raw() != library.raw()).then(|| library.path().to_owned())
 }
 
 /// Names one function of a library, and caches the function's address once the library is bound.

@@ -7,6 +7,6 @@ mod namespace;
 pub mod objects;
 mod real_dlsym;
 
-pub use library::{CUDA, Library, NVML, Symbol};
+pub use library::{CUDA, Library, NVML, Symbol, gpu_user};
 pub use namespace::NamespaceWithDriver;
-pub use real_dlsym::real_dlsym;
+pub use real_dlsym::{real_dlopen, real_dlsym};

@@ -1,4 +1,4 @@
-//! Finds the C library's `dlsym`. The shim exports a `dlsym` of its own (see `hooks/dlsym.rs`), so a plain call
+//! Finds the C library's `dlsym` and `dlopen`. The shim exports its own (see `hooks/dlsym.rs`), so a plain call
 //! would return the shim's hooks in place of the driver's functions.
 
 use std::ffi::{c_char, c_void};
@@ -18,4 +18,14 @@ pub fn real_dlsym() -> Dlsym {
     }
     // SAFETY: every x86-64 glibc has this version of `dlsym`, and `portable-link` finds musl's.
     unsafe { std::mem::transmute::<usize, Dlsym>(ADDRESS.load(Relaxed)) }
+}
+
+/// Returns the address of the `dlopen` that comes after the shim's own.
+pub fn real_dlopen() -> usize {
+    static ADDRESS: AtomicUsize = AtomicUsize::new(0);
+    if ADDRESS.load(Relaxed) == 0 {
+        // SAFETY: the name is a C string.
+        ADDRESS.store(unsafe { real_dlsym()(libc::RTLD_NEXT, c"dlopen".as_ptr()) } as usize, Relaxed);
+    }
+    ADDRESS.load(Relaxed)
 }
