@@ -73,11 +73,6 @@ pub fn run(options: Options) -> Result<()> {
         if !preload::is_shim_loaded() {
             exec::append_path(&mut command, "LD_PRELOAD", &home.or_lasting().shim_dir()?.join(LIBRARY_FILE));
         }
-        // The program may lower its limit on file size before it uses CUDA. If these files cannot be made now, the shim
-        // tries again and reports the cause.
-        if !run.identity.is_nested {
-            let _ = (Ledger::open(&run.ledger), Counters::open(&run.ledger));
-        }
         // Such a program's defaults take the place of the shim's, which turn this check off. The caller's own options
         // come later in the list, and so still win.
         if preload::has_own_sanitizer_defaults(program) {
