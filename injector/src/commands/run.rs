@@ -73,6 +73,11 @@ pub fn run(options: Options) -> Result<()> {
         if !preload::is_shim_loaded() {
             exec::append_path(&mut command, "LD_PRELOAD", &home.or_lasting().shim_dir()?.join(LIBRARY_FILE));
         }
+        // Such a program's defaults take the place of the shim's, which turn this check off. The caller's own options
+        // come later in the list, and so still win.
+        if preload::has_own_sanitizer_defaults(program) {
+            exec::prepend_path(&mut command, "ASAN_OPTIONS", Path::new("verify_asan_link_order=0"));
+        }
     }
     // With a relative path, children that start in other folders would each write a trace of their own.
     if let Some(trace) = env::var_os(TRACE_VARIABLE).and_then(|path| std::path::absolute(path).ok()) {
@@ -120,7 +125,7 @@ fn describe(
     Ok(Run { identity, policies, ledger, board: None, daemon: None })
 }
 
-/// Returns an unguessable path for a new tenant's ledger, which the tenant's first CUDA process will create.
+/// Returns an unguessable path for a new tenant's ledger.
 fn new_ledger_path(home: &Home) -> Result<PathBuf> {
     let mut secret = [0; 16];
     getrandom::fill(&mut secret).context("cannot choose a name for the ledger")?;
