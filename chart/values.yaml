@@ -72,7 +72,8 @@ paths:
 compatibility:
   # If true, pods that were written for HAMi, Volcano or KAI get a share without being changed.
   enabled: false
-  # A pod that names one of these schedulers gets the default scheduler instead, whether or not it has a share.
+  # A pod that names one of these schedulers gets the default scheduler instead. One that has no share and is in a
+  # queue or a group only gets a warning.
   # Remove from the list any scheduler that you still run.
   retiredSchedulers: [hami-scheduler, kai-scheduler, volcano]
   # Change these values only if your installation of HAMi changed them.

@@ -165,7 +165,7 @@ fn uuid_of(device: &Device) -> Result<Uuid, NvmlError> {
 
 /// Returns the compute and graphics processes on a card, each with its memory and busy time.
 fn read_processes(device: &Device, reader: &mut SampleReader, utilisation: Option<u32>) -> Vec<CardProcess> {
-    let samples = new_samples(reader, utilisation, |since| read_samples(device, since));
+    let samples = reader.fetch_new(utilisation, |since| read_samples(device, since));
 
     // Older drivers have only the second version of this call.
     let compute = device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
@@ -186,27 +186,6 @@ fn read_processes(device: &Device, reader: &mut SampleReader, utilisation: Optio
     listed.iter().enumerate().map(describe).collect()
 }
 
-/// Returns the samples that `reader` has not seen. `read` works like [`read_samples`].
-///
-/// The driver dates its samples by the wall clock. After that is set back, it has no sample that is newer than the last
-/// one read, although the card is busy. The reader then starts again from the driver's present time.
-fn new_samples(
-    reader: &mut SampleReader,
-    utilisation: Option<u32>,
-    read: impl Fn(u64) -> Option<Vec<Sample>>,
-) -> Option<Vec<Sample>> {
-    let samples = read(reader.newest_timestamp())?;
-    if samples.is_empty() && utilisation > Some(0) {
-        let all = read(0).unwrap_or_default();
-        if !all.is_empty() && all.iter().all(|sample| sample.timestamp < reader.newest_timestamp()) {
-            *reader = SampleReader::default();
-            // These samples only set the reader's time. Some of them may have been counted before.
-            reader.busy_times(&all, &[], utilisation);
-        }
-    }
-    Some(samples)
-}
-
 /// Returns the per-process samples taken after the timestamp `since`, or `None` if the driver
 /// has no such samples.
 fn read_samples(device: &Device, since: u64) -> Option<Vec<Sample>> {
@@ -220,24 +199,5 @@ fn read_samples(device: &Device, since: u64) -> Option<Vec<Sample>> {
         // NVML returns this error if no kernel has run since then.
         Err(NvmlError::NotFound) => Some(Vec::new()),
         Err(_) => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn samples_are_read_again_soon_after_the_wall_clock_is_set_back() {
-        let mut reader = SampleReader::default();
-        let counts = [9000, 9000, 100, 101, 102].map(|timestamp| {
-            let read = |since| {
-                Some(Vec::from_iter((timestamp > since).then_some(Sample { pid: 1, timestamp, percent: 50 })))
-            };
-            let samples = new_samples(&mut reader, Some(50), read).unwrap();
-            reader.busy_times(&samples, &[1], Some(50));
-            samples.len()
-        });
-        assert_eq!(counts, [1, 0, 0, 1, 1]);
     }
 }

@@ -42,9 +42,22 @@ pub struct SampleReader {
 }
 
 impl SampleReader {
-    /// Returns the timestamp of the newest sample that has been read.
-    pub fn newest_timestamp(&self) -> u64 {
-        self.newest_timestamp
+    /// Returns the samples that have not been read yet. `read` returns the driver's samples after a timestamp, or `None`
+    /// if the driver has no such samples.
+    ///
+    /// The driver dates its samples by the wall clock. After that is set back, it has no sample that is newer than the
+    /// last one read, although the card is busy. The reader then starts again from the driver's present time.
+    pub fn fetch_new(
+        &mut self,
+        card_percent: Option<u32>,
+        read: impl Fn(u64) -> Option<Vec<Sample>>,
+    ) -> Option<Vec<Sample>> {
+        let samples = read(self.newest_timestamp)?;
+        if samples.is_empty() && card_percent > Some(0) {
+            let newest = read(0).into_iter().flatten().map(|sample| sample.timestamp).max();
+            self.newest_timestamp = self.newest_timestamp.min(newest.unwrap_or(u64::MAX));
+        }
+        Some(samples)
     }
 
     /// Reads one poll's samples, and returns a busy time for each of `pids`, in the same order.
@@ -146,5 +159,19 @@ mod tests {
         assert_eq!(poll(&mut reader, &[(1, 2, 100), (2, 2, 50)], &[1, 2]), [(0.5, 2), (0.25, 2)]);
         assert_eq!(poll(&mut reader, &[(1, 3, 50), (2, 3, 20)], &[1, 2]), [(0.5, 1), (0.2, 1)]);
         assert_eq!(poll(&mut reader, &[(1, 4, 90)], &[1, 2]), [(0.9, 1), (0.0, 1)]);
+    }
+
+    #[test]
+    fn samples_are_read_again_soon_after_the_wall_clock_is_set_back() {
+        let mut reader = SampleReader::default();
+        let counts = [9000, 9000, 100, 101, 102].map(|timestamp| {
+            let read = |since| {
+                Some(Vec::from_iter((timestamp > since).then_some(Sample { pid: 1, timestamp, percent: 50 })))
+            };
+            let samples = reader.fetch_new(Some(50), read).unwrap();
+            reader.busy_times(&samples, &[1], Some(50));
+            samples.len()
+        });
+        assert_eq!(counts, [1, 0, 0, 1, 1]);
     }
 }

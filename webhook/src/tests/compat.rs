@@ -240,18 +240,30 @@ fn a_priority_alone_gets_no_card() {
 }
 
 #[test]
-fn a_pod_with_no_share_leaves_a_retired_scheduler_and_is_told_what_it_loses() {
+fn a_pod_leaves_a_retired_scheduler_unless_it_has_no_share_and_would_lose_its_queue_or_group() {
     let cluster = TestCluster::new(FLAGS);
-    let mut manifest = annotated(json!({ "scheduling.k8s.io/group-name": "gang" }));
-    manifest["metadata"]["labels"] = json!({ "kai.scheduler/queue": "a" });
+    let mut manifest = annotated(json!({}));
     manifest["spec"]["schedulerName"] = "kai-scheduler".into();
     let Admitted { pod, warnings, .. } = cluster.admit(manifest.clone()).unwrap();
-    assert_eq!(pod["spec"]["schedulerName"], "default-scheduler");
-    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    assert!(pod["spec"]["schedulerName"] == "default-scheduler" && warnings[0].contains("is retired"));
+    assert_eq!(cluster.update(&pod, manifest.clone()), Ok(pod));
+
+    manifest["metadata"]["annotations"] = json!({ "scheduling.k8s.io/group-name": "gang" });
+    manifest["metadata"]["labels"] = json!({ "kai.scheduler/queue": "a" });
+    let queued = cluster.admit(manifest.clone()).unwrap();
+    assert!(queued.pod == manifest && queued.warnings.concat().contains("will wait"), "{queued:?}");
+
+    let mut with_share = manifest.clone();
+    with_share["metadata"]["annotations"]["aliquot.dev/memory"] = "1Gi".into();
+    let Admitted { pod, warnings, .. } = cluster.admit(with_share).unwrap();
+    assert_eq!(
+        (&pod["spec"]["schedulerName"], warnings.len()),
+        (&json!("default-scheduler"), 3),
+        "{warnings:?}"
+    );
     for (warning, part) in warnings.iter().zip(["is retired", "use Kueue", "placed one by one"]) {
         assert!(warning.contains(part), "{warning}");
     }
-    assert_eq!(cluster.update(&pod, manifest.clone()), Ok(pod));
 
     manifest["spec"]["schedulerName"] = "volcano".into();
     let kept = cluster.admit(manifest.clone()).unwrap();

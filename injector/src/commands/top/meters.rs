@@ -29,7 +29,8 @@ impl Meters {
         for (card, mut reading) in cards.into_iter().zip(snapshot.readings) {
             let (sample_reader, meter) = self.0.entry(card.uuid).or_default();
             if needs_samples(&reading)
-                && let Some(samples) = nvml.samples(card.index, sample_reader.newest_timestamp())
+                && let Some(samples) =
+                    sample_reader.fetch_new(reading.utilisation, |since| nvml.samples(card.index, since))
             {
                 let pids: Vec<_> = reading.processes.iter().map(|process| process.pid).collect();
                 let busy_times = sample_reader.busy_times(&samples, &pids, reading.utilisation);

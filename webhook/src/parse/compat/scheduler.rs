@@ -18,14 +18,28 @@ const GROUPS: [&str; 4] = [
     "scheduling.volcano.sh/group-min-member",
 ];
 
-/// Gives the pod to the default scheduler if it names a retired one, and returns a warning.
-pub fn replace_if_retired(rewriter: &mut PodRewriter, config: &Config) -> Option<String> {
-    let scheduler = rewriter.pod().spec().scheduler_name.clone()?;
-    if !config.compat.retired_schedulers.contains(&scheduler) {
-        return None;
+/// Gives the pod to the default scheduler if it names a retired one, and returns the warnings.
+///
+/// A pod with no share stays where it is if it is in a queue or a group. The cluster may still run that scheduler for
+/// such pods, and they would lose their quota or their joint start.
+pub fn replace_if_retired(rewriter: &mut PodRewriter, config: &Config, has_share: bool) -> Vec<String> {
+    let (scheduler, lost) =
+        (rewriter.pod().spec().scheduler_name.clone(), warnings(&rewriter.pod().metadata));
+    match scheduler {
+        Some(name) if config.compat.retired_schedulers.contains(&name) => {
+            if !has_share && !lost.is_empty() {
+                return vec![format!(
+                    "the scheduler {name:?} is listed as retired; if it is gone, this pod will wait until you remove its schedulerName"
+                )];
+            }
+            rewriter.push(Rewrite::SetScheduler(DEFAULT_SCHEDULER.into()));
+            let moved =
+                format!("the scheduler {name:?} is retired, so the default scheduler places this pod");
+            [moved].into_iter().chain(lost).collect()
+        }
+        _ if has_share && is_default(scheduler.as_ref(), config) => lost,
+        _ => Vec::new(),
     }
-    rewriter.push(Rewrite::SetScheduler(DEFAULT_SCHEDULER.into()));
-    Some(format!("the scheduler {scheduler:?} is retired, so the default scheduler places this pod"))
 }
 
 /// Returns whether the default scheduler will place a pod that names this one.

@@ -34,15 +34,13 @@ pub fn translate(
     let reads_hami = hami::applies_to(rewriter.pod(), namespace);
     let mut warnings = misplaced::in_pod(rewriter.pod(), config);
     warnings.extend(no_cards::remove_amounts(rewriter, config, reads_hami));
-    let moved = scheduler::replace_if_retired(rewriter, config);
 
     let pod = rewriter.pod();
     let has_aliquot_share = namespace.is_enforced() || keys::asks_for_share(pod);
     let shares = read_shares(pod, config, namespace, has_aliquot_share, &mut warnings)?;
     let has_share = has_aliquot_share || !shares.is_empty();
-    if moved.is_some() || (has_share && scheduler::is_default(pod.spec().scheduler_name.as_ref(), config)) {
-        warnings.extend(moved.into_iter().chain(scheduler::warnings(&pod.metadata)));
-    }
+    warnings.extend(scheduler::replace_if_retired(rewriter, config, has_share));
+    let pod = rewriter.pod();
     if !has_share {
         let unused = misplaced::annotations_for_a_share(pod, config).into_iter().filter(|_| reads_hami);
         warnings.extend(unused.map(keys::no_share_warning));
