@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::room;
 use super::settings::{Allowance, Overbooking, SETTINGS_FILE, Settings};
-use crate::host::cards::Cards;
+use crate::host::cards;
 use crate::host::home::Home;
 use crate::host::identity::Identity;
 use crate::host::tenants::{self, Tenant};
@@ -48,6 +48,12 @@ impl Change<'_> {
             ..Share::default()
         }
     }
+
+    /// Returns those of these parts that raise an existing limit.
+    fn raised(&self) -> Share {
+        let (old, wanted) = (self.old.unwrap_or_default(), self.to_book());
+        Share { memory: old.memory.and(wanted.memory), cores: old.cores.and(wanted.cores), ..wanted }
+    }
 }
 
 /// Returns whether `new` could allow more memory than `old`. A change between a size and a percentage could, because
@@ -71,31 +77,24 @@ pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Resu
     // The maximums do not bind root when it changes another user's share.
     let is_bound = change.home.owner == User::current();
     let allowance = if is_bound { settings.allowance(change.home.owner) } else { Allowance::default() };
-    let by_settings = || format!("{SETTINGS_FILE} does not allow this share");
     require_allowed_kind(change, allowance).with_context(by_settings)?;
 
-    let (old, wanted) = (change.old.unwrap_or_default(), change.to_book());
-    let raised =
-        Share { memory: old.memory.and(wanted.memory), cores: old.cores.and(wanted.cores), ..wanted };
-    let max_memory = wanted.memory.zip(allowance.max_memory());
-    let max_cores = wanted.cores.zip(allowance.max_cores());
-    let must_know = settings.overbooking == Some(Overbooking::Refuse)
-        || raised != Share::default()
-        || max_memory.is_some()
-        || max_cores.is_some();
-
+    let can_be_refused = settings.overbooking == Some(Overbooking::Refuse)
+        || change.raised() != Share::default()
+        || has_maximum(change, allowance);
     // Starting NVML can take a second, so a lone tenant is spared that.
     let machine = change.identity.simulated_machine.as_deref();
     let is_neighbour =
         |it: &Tenant| !change.is_about(it) && it.identity.simulated_machine.as_deref() == machine;
-    if wanted == Share::default() || !(must_know || tenants.iter().any(is_neighbour)) {
+    if change.to_book() == Share::default() || !(can_be_refused || tenants.iter().any(is_neighbour)) {
         return Ok(None);
     }
-    let all = match Cards::open(machine).and_then(|cards| cards.read()) {
-        Ok(all) if must_know || all.iter().any(|card| change.identity.can_see(&card.status)) => all,
-        Err(error) if must_know => return Err(error.context("cannot tell whether the card has room")),
+    let all = match cards::read_once(machine) {
+        Ok(all) if can_be_refused || all.iter().any(|card| change.identity.can_see(&card.status)) => all,
+        Err(error) if can_be_refused => return Err(error.context("cannot tell whether the card has room")),
         _ => return Ok(None),
     };
+
     let tenants = tenants::on_cards(tenants, &all, machine);
     let (own, others): (Vec<_>, Vec<_>) = tenants.iter().partition(|tenant| change.is_about(tenant));
     let owners = Vec::from_iter(others.iter().copied().filter(|it| it.home.owner == change.home.owner));
@@ -105,28 +104,42 @@ pub fn judge(change: &Change, settings: &Settings, tenants: Vec<Tenant>) -> Resu
         own: own.first().copied(),
         is_new: change.old.is_none(),
     };
-
-    let within_maximums = |place: &room::Place| {
-        max_memory.map_or(Ok(()), |(memory, max)| place.require_memory_within(memory, max))?;
-        max_cores.map_or(Ok(()), |(cores, max)| place.require_cores_within(cores, max))
-    };
-    if max_memory.is_some() || max_cores.is_some() {
-        cards.require(&owners, within_maximums).with_context(by_settings)?;
+    if has_maximum(change, allowance) {
+        cards
+            .require(&owners, |place| require_within_maximums(place, change, allowance))
+            .with_context(by_settings)?;
     }
 
-    let has_room = |place: &room::Place| place.require_room(old, wanted);
-    let shortage = cards.require(&others, has_room);
-    match settings.overbooking {
-        Some(Overbooking::Refuse) if shortage.is_err() => {
-            return shortage.map(|()| None).with_context(by_settings);
-        }
-        // With no setting, a raise must still fit beside its owner's other shares, and all the memory that is held.
-        None if raised != Share::default() => {
-            cards.require(&owners, |place| place.require_room(old, raised))?
-        }
-        _ => {}
+    let old = change.old.unwrap_or_default();
+    // With no setting, a raise must still fit beside its owner's other shares, and all the memory that is held.
+    if settings.overbooking.is_none() && change.raised() != Share::default() {
+        cards.require(&owners, |place| place.require_room(old, change.raised()))?;
     }
-    Ok(shortage.err().map(|shortage| format!("{shortage}, so it is overbooked and shares may fall short")))
+    match cards.require(&others, |place| place.require_room(old, change.to_book())) {
+        Ok(()) => Ok(None),
+        Err(shortage) if settings.overbooking == Some(Overbooking::Refuse) => {
+            Err(shortage.context(by_settings()))
+        }
+        Err(shortage) => Ok(Some(format!("{shortage}, so it is overbooked and shares may fall short"))),
+    }
+}
+
+fn by_settings() -> String {
+    format!("{SETTINGS_FILE} does not allow this share")
+}
+
+/// Returns whether a maximum applies to any part that the change books.
+fn has_maximum(change: &Change, allowance: Allowance) -> bool {
+    let Share { memory, cores, .. } = change.to_book();
+    memory.and(allowance.max_memory()).is_some() || cores.and(allowance.max_cores()).is_some()
+}
+
+fn require_within_maximums(place: &room::Place, change: &Change, allowance: Allowance) -> Result<()> {
+    let Share { memory, cores, .. } = change.to_book();
+    if let Some((memory, max)) = memory.zip(allowance.max_memory()) {
+        place.require_memory_within(memory, max)?;
+    }
+    cores.zip(allowance.max_cores()).map_or(Ok(()), |(cores, max)| place.require_cores_within(cores, max))
 }
 
 fn require_free_name(change: &Change, tenants: &[Tenant]) -> Result<()> {

@@ -3,11 +3,13 @@
 //! Inside a tenant these calls go through the shim, so a card appears to be as large as the tenant's cap.
 
 use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use aliquot_share::Bytes;
 use aliquot_share::attribution::Sample;
 use aliquot_share::status::CardStatus;
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
@@ -18,6 +20,8 @@ use super::home::Home;
 use super::process::Process;
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
+/// NVML can take seconds to start on cards that no process has open.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Holds an open NVML, from which the cards can be read repeatedly.
 pub struct Cards(Nvml);
@@ -37,7 +41,7 @@ pub struct Card {
 
 impl Cards {
     /// Opens the NVML that the loader finds, or the simulated one for the machine in the given folder. In the
-    /// second case it sets a variable, so it must be called before any thread is started.
+    /// second case it sets a variable, so no other thread may be at work.
     pub fn open(simulated_machine: Option<&Path>) -> Result<Self> {
         let Some(machine) = simulated_machine else { return open_nvml().map(Self) };
         // SAFETY: there is no other thread that could be reading the environment.
@@ -65,6 +69,16 @@ impl Cards {
             Err(_) => None,
         }
     }
+}
+
+/// Opens NVML, reads every card and closes it again. It gives up on a driver that hangs, so that a program is not kept
+/// from starting for the sake of a warning.
+pub fn read_once(simulated_machine: Option<&Path>) -> Result<Vec<Card>> {
+    let (machine, (sender, receiver)) = (simulated_machine.map(Path::to_owned), mpsc::channel());
+    // `Cards::open` may set a variable. That is safe here, because this thread only waits meanwhile.
+    let read = move || sender.send(Cards::open(machine.as_deref()).and_then(|cards| cards.read()));
+    std::thread::Builder::new().spawn(read)?;
+    receiver.recv_timeout(PATIENCE).context("the driver does not answer")?
 }
 
 /// Loads and initialises the NVML that the loader finds.

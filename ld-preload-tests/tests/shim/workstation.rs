@@ -242,3 +242,13 @@ fn a_new_share_is_checked_on_the_cards_that_it_can_see() {
         );
     }
 }
+
+#[test]
+fn a_run_starts_although_the_driver_hangs_while_its_room_is_checked() {
+    let machine = TestMachine::new("");
+    let _neighbour = machine.run("--cores 70").with_context();
+    let mut run = machine.aliquot("run --cores 70 -- echo started");
+    let output = run.env("SIMULATED_GPU_HANG", "nvmlDeviceGetCount_v2").output().unwrap();
+    // A driver that answered would have caused a warning.
+    assert_eq!((&output.stdout[..], &output.stderr[..]), (&b"started\n"[..], &b""[..]));
+}
