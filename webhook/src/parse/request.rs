@@ -52,7 +52,7 @@ impl Request {
         warnings.extend(compat::hide_cards(&mut rewriter, &tenants, config, namespace));
         let (pod, rewrites) = rewriter.finish();
 
-        let card_choice = CardChoice::read(&pod, config.compat.is_enabled)?;
+        let card_choice = CardChoice::read(&pod, config.compat.is_enabled && !tenants.is_empty())?;
         let high_priority = HighPriorityRequest::find(&pod, &priority_as_written, &tenants, config)?;
         Ok(Self { pod, rewrites, tenants, card_choice, high_priority, is_copy_without_annotations, warnings })
     }

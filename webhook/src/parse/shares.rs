@@ -87,6 +87,11 @@ fn containers_with_a_share<'a>(
         .collect();
     if card_users.is_empty() && has_pod_share {
         card_users.extend(default_tenant(pod, &config.card_resource));
+        for Container { name, .. } in
+            card_users.iter().filter(|it| it.resource(&config.card_resource).is_some())
+        {
+            warnings.push(format!("container {name:?} asks for 0 cards, but gets one for the pod's share"));
+        }
     }
 
     // In dra mode no device plugin hands out cards, so a container without a share would get no card at all.

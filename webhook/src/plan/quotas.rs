@@ -4,7 +4,6 @@
 //! aliquot's, so a quota on those counts nothing. Kubernetes also ignores `limits.` before an extended resource,
 //! although HAMi's own quotas are written that way.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use aliquot_cluster::Mode;
@@ -18,31 +17,44 @@ pub fn quota_warnings(quotas: &[Arc<Quota>], config: &Config) -> Vec<String> {
     idle_quotas(quotas, config).into_iter().map(|(_, message)| message).collect()
 }
 
-/// Returns the same warnings as [`quota_warnings`], each with its quota. An entry gets none if one of the quotas
-/// already has its replacement.
+/// Returns the same warnings as [`quota_warnings`], each with its quota.
 pub fn idle_quotas<'a>(quotas: &'a [Arc<Quota>], config: &Config) -> Vec<(&'a Quota, String)> {
-    let all_keys: HashSet<_> = quotas.iter().flat_map(|quota| quota.hard.keys()).collect();
     let mut found = Vec::new();
     for quota in quotas {
+        // A replacement must count at least the same pods.
+        let covering = quotas.iter().filter(|other| [&quota.scopes, &(None, None)].contains(&&other.scopes));
+        let replaced: Vec<_> = keys::RESOURCES
+            .into_iter()
+            .filter(|ours| covering.clone().any(|other| other.hard.contains_key(&format!("requests.{ours}"))))
+            .collect();
         for (key, amount) in &quota.hard {
-            let resource = key.strip_prefix("requests.").or(key.strip_prefix("limits.")).unwrap_or(key);
-            let Some((ours, factor)) = counted_as(resource, config) else { continue };
-            let replacement = format!("requests.{ours}");
-            if all_keys.contains(&replacement) {
-                continue;
-            }
-            let advice = match factor.zip(quantity(amount)) {
-                Some((factor, amount)) => format!("{replacement}: {}", (amount * factor as f64) as u64),
-                None => replacement,
-            };
-            let name = &quota.name;
+            let Some(advice) = advice(key, quantity(amount), &replaced, config) else { continue };
             found.push((
                 &**quota,
-                format!("the quota {name:?} on {key} limits no pod with a share; add {advice}"),
+                format!("the quota {:?} on {key} limits no pod with a share; {advice}", quota.name),
             ));
         }
     }
     found
+}
+
+/// Says what to do about one entry, unless it works or aliquot's resource for it is among those that are `replaced`.
+fn advice(key: &str, amount: Option<f64>, replaced: &[&str], config: &Config) -> Option<String> {
+    let resource = key.strip_prefix("requests.").or(key.strip_prefix("limits.")).unwrap_or(key);
+    let meant = match resource.starts_with(keys::DOMAIN) {
+        true => keys::nearest(resource, keys::RESOURCES),
+        false => compat::misplaced::meant_resource(resource, config).unwrap_or(resource),
+    };
+    let (ours, factor) = counted_as(meant, config)?;
+    if replaced.contains(&ours) {
+        // Without that setting, only a pod that names aliquot's resource itself is charged for it.
+        let is_uncharged = !config.write_resources && meant != ours;
+        return is_uncharged.then(|| "set the chart's writeResources".into());
+    }
+    Some(match factor.zip(amount).filter(|_| meant == resource) {
+        Some((factor, amount)) => format!("add requests.{ours}: {}", (amount * factor as f64) as u64),
+        None => format!("add requests.{ours}"),
+    })
 }
 
 /// Returns the resource of aliquot's that takes the place of `resource` in a stored pod. It comes with the number of

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
 
 use super::rejection::Rejection;
-use super::review;
+use super::review::{self, Draft};
 use super::reviewer::Reviewer;
 
 /// The API server takes objects of up to 3 MiB, and a review can hold two.
@@ -35,7 +35,7 @@ type Answer = Result<String, Rejection>;
 /// Holds a large review that has been received.
 struct Job {
     text: Bytes,
-    reply: oneshot::Sender<Answer>,
+    reply: oneshot::Sender<Result<Draft, Rejection>>,
     _room: OwnedSemaphorePermit,
 }
 
@@ -83,7 +83,7 @@ impl Queue {
     async fn answer_small(&self, body: Body) -> Answer {
         let text = receive(body).await?;
         let _place = unless_busy(self.small_places.acquire()).await?;
-        decide(&self.reviewer, text).await
+        self.finish(decide(&self.reviewer, text).await?).await
     }
 
     async fn answer_large(&self, body: Body, length: usize) -> Answer {
@@ -92,7 +92,12 @@ impl Queue {
         let (reply, answer) = oneshot::channel();
         let job = Job { text: receive(body).await?, reply, _room: room };
         self.large_jobs.send(job).map_err(|_| Rejection::Busy)?;
-        unless_busy(answer).await?
+        self.finish(unless_busy(answer).await??).await
+    }
+
+    /// This runs in the request's own task, so that a slow API server does not hold up the thread for large reviews.
+    async fn finish(&self, draft: Draft) -> Answer {
+        timeout(TIMEOUT, draft.finish(&self.reviewer)).await.map_err(|_| Rejection::Busy)
     }
 }
 
@@ -103,10 +108,9 @@ async fn receive(body: Body) -> Result<Bytes, Rejection> {
         .map_err(|_| Rejection::TooLarge(MAX_BODY_BYTES >> 20))
 }
 
-async fn decide(reviewer: &Reviewer, text: Bytes) -> Answer {
+async fn decide(reviewer: &Reviewer, text: Bytes) -> Result<Draft, Rejection> {
     let request = review::decode(&text)?;
-    let answer = timeout(TIMEOUT, review::answer(reviewer, request)).await;
-    answer.map(|answer| answer.to_string()).map_err(|_| Rejection::Busy)
+    timeout(TIMEOUT, review::answer(reviewer, request)).await.map_err(|_| Rejection::Busy)
 }
 
 async fn unless_busy<T, E>(step: impl Future<Output = Result<T, E>>) -> Result<T, Rejection> {

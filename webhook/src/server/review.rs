@@ -7,6 +7,8 @@ use aliquot_cluster::fields::{Allowance, METADATA, without_unreadable_fields};
 use aliquot_cluster::text::printable;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
+use json_patch::Patch;
+use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
@@ -80,29 +82,60 @@ fn complete(review: &mut Value) {
     }
 }
 
-/// Returns the AdmissionReview that answers a request.
-pub async fn answer(reviewer: &Reviewer, request: AdmissionRequest<DynamicObject>) -> Value {
-    let mut response = AdmissionResponse::from(&request);
+/// Holds an answer that may still depend on the API server. It is small, whatever the size of its review.
+pub struct Draft {
+    text: String,
+    template: Option<ResourceClaimTemplate>,
+    namespace: String,
+    /// The start of another answer, in case the template cannot be stored.
+    response: AdmissionResponse,
+}
+
+impl Draft {
+    /// Stores the pod's template, if it needs one, and returns the AdmissionReview as JSON.
+    pub async fn finish(self, reviewer: &Reviewer) -> String {
+        if let Some((template, templates)) = self.template.zip(reviewer.templates.as_ref())
+            && let Err(refusal) = templates.ensure(&self.namespace, template).await
+        {
+            log::info!("refused a pod in {:?}: {refusal}", self.namespace);
+            return json!(deny(self.response, &refusal).into_review()).to_string();
+        }
+        self.text
+    }
+}
+
+/// Decides a request.
+pub async fn answer(reviewer: &Reviewer, request: AdmissionRequest<DynamicObject>) -> Draft {
+    let response = AdmissionResponse::from(&request);
+    let namespace = request.namespace.clone().unwrap_or_default();
     // A pod that a controller creates has only a prefix for its name so far, which `name_any` returns.
     let name = request.object.as_ref().map(ResourceExt::name_any).unwrap_or_default();
-    let subject = format!("{}/{name}", request.namespace.as_deref().unwrap_or_default());
+    let subject = format!("{namespace}/{name}");
 
-    let Allowed { patch, warnings } = match reviewer.decide(request).await {
-        Ok(allowed) => allowed,
+    let (review, template) = match reviewer.decide(request).await {
+        Ok(Allowed { patch, warnings, template }) => {
+            if !patch.is_empty() {
+                log::debug!("changed pod {subject:?}");
+            }
+            (allow(response.clone(), &patch, &warnings), template)
+        }
         Err(refusal) => {
             log::info!("refused {subject:?}: {refusal}");
-            return json!(deny(response, &refusal).into_review());
+            (json!(deny(response.clone(), &refusal).into_review()), None)
         }
     };
+    Draft { text: review.to_string(), template, namespace, response }
+}
+
+fn allow(mut response: AdmissionResponse, patch: &Patch, warnings: &[String]) -> Value {
     // The API server drops a warning that has a control character.
     let shown = warnings.iter().unique().take(MAX_WARNINGS).map(|text| printable(text, MAX_MESSAGE_CHARS));
     response.warnings = (!warnings.is_empty()).then(|| shown.collect());
     let mut review = json!(response.into_review());
     if !patch.is_empty() {
-        log::debug!("changed pod {subject:?}");
         // Kubernetes specifies base64 here. `kube`'s `with_patch` would send a list with a number for each
         // byte.
-        let patch = serde_json::to_vec(&patch).expect("a patch is valid JSON");
+        let patch = serde_json::to_vec(patch).expect("a patch is valid JSON");
         review["response"]["patch"] = BASE64_STANDARD.encode(patch).into();
         review["response"]["patchType"] = "JSONPatch".into();
     }

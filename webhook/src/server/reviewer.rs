@@ -1,7 +1,7 @@
 //! Decides each review, by calling `parse`, `plan` and `apply` for the kind of object that it is about.
 //!
-//! Those layers are pure. This module supplies what they need from the cluster, and stores the template that
-//! a pod in dra mode needs. The chart's `admission.yaml` selects the requests that arrive here.
+//! Those layers are pure. This module supplies what they need from the cluster.
+//! The chart's `admission.yaml` selects the requests that arrive here.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use k8s_openapi::Metadata;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{Pod, ResourceQuota};
+use k8s_openapi::api::resource::v1::ResourceClaimTemplate;
 use kube::api::{DynamicObject, ObjectMeta};
 use kube::core::admission::AdmissionRequest;
 use kube::core::admission::Operation::{Create, Update};
@@ -39,15 +40,17 @@ pub struct Reviewer {
 pub struct Allowed {
     pub patch: Patch,
     pub warnings: Vec<String>,
+    /// In dra mode, the template that must be stored before a new pod is admitted.
+    pub template: Option<ResourceClaimTemplate>,
 }
 
 impl Allowed {
     fn patched(document: &PodDocument) -> Self {
-        Self { patch: document.patch(), warnings: Vec::new() }
+        Self { patch: document.patch(), ..Self::default() }
     }
 
     fn warned(warnings: Vec<String>) -> Self {
-        Self { patch: Patch::default(), warnings }
+        Self { warnings, ..Self::default() }
     }
 }
 
@@ -70,8 +73,12 @@ impl Reviewer {
             ("ResourceClaimTemplate", Create, "", _) => {
                 plan::check_template(&read(object)?).map(|()| Allowed::default())
             }
-            ("Namespace", Create | Update, "", _) => {
-                let mut warnings = NamespaceSettings::from_metadata(&object.metadata).validate()?;
+            ("Namespace", Create | Update, "", old) => {
+                let settings = NamespaceSettings::from_metadata(&object.metadata);
+                // A bad setting that was there before must not stand in the way of another change.
+                let is_unchanged =
+                    old.is_some_and(|old| NamespaceSettings::from_metadata(&old.metadata) == settings);
+                let mut warnings = if is_unchanged { Vec::new() } else { settings.validate()? };
                 warnings.extend(compat::misplaced::on_namespace(&object.metadata, &self.config));
                 Ok(Allowed::warned(warnings))
             }
@@ -100,14 +107,8 @@ impl Reviewer {
                 plan::create(request, &self.config, cluster)
             })
             .await?;
-        let template = apply::create(&mut document, &plan);
-        let patch = document.patch();
-        // The pod's JSON is large, and storing the template may take a while.
-        drop(document);
-        if let (Some(template), Some(templates), false) = (template, &self.templates, is_dry_run) {
-            templates.ensure(namespace, template).await?;
-        }
-        Ok(Allowed { patch, warnings: plan.warnings })
+        let template = apply::create(&mut document, &plan).filter(|_| !is_dry_run);
+        Ok(Allowed { patch: document.patch(), warnings: plan.warnings, template })
     }
 
     async fn update_pod(&self, old: Pod, new: DynamicObject, namespace: &str) -> Result<Allowed, Refusal> {
@@ -115,7 +116,7 @@ impl Reviewer {
         let plan =
             self.with_cluster(namespace, |cluster| plan::update(&old, &new, &self.config, cluster)).await?;
         apply::rewrite(&mut document, &plan.rewrites);
-        Ok(Allowed { patch: document.patch(), warnings: plan.warnings })
+        Ok(Allowed { warnings: plan.warnings, ..Allowed::patched(&document) })
     }
 
     async fn check_workload(&self, workload: Workload, namespace: &str) -> Result<Allowed, Refusal> {

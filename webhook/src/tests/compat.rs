@@ -143,7 +143,7 @@ fn a_container_with_no_memory_gets_its_namespaces_default() {
         (json!({ "nvidia.com/gpu": "1", "nvidia.com/gpucores": "30" }), "4Gi 30% low x1"),
         (json!({ "nvidia.com/gpu": "1", "nvidia.com/priority": "0" }), "4Gi - high x1"),
         (json!({ "nvidia.com/gpucores": "0", "nvidia.com/gpumem": "0" }), "4Gi - low x1"),
-        (json!({ "volcano.sh/vgpu-number": "2" }), "4Gi - x2"),
+        (json!({ "volcano.sh/vgpu-number": "2", "volcano.sh/vgpu-cores": "30" }), "4Gi 30% x2"),
         (json!({ "nvidia.com/gpumem-percentage": "100" }), "100% 100% x1 alone"),
     ] {
         assert_eq!(meaning(&cluster, json!({}), limits), format!("trainer {expected}"));
@@ -284,4 +284,43 @@ fn a_percentage_of_several_cards_is_warned_of_the_small_nodes_that_its_charge_ru
     let pod = with_limits(json!({}), json!({ "nvidia.com/gpu": "2", "nvidia.com/gpumem-percentage": "50" }));
     let warnings = TestCluster::new(FLAGS).admit(pod).unwrap().warnings.concat();
     assert!(warnings.contains("80000 MiB, which keeps it off nodes of NVIDIA A10"), "{warnings}");
+}
+
+#[test]
+fn what_would_mean_something_else_here_gets_a_warning() {
+    let cluster =
+        TestCluster::new(FLAGS).in_namespace(json!({ "aliquot.dev/default-memory": "4Gi" }), json!({}));
+    for (annotations, limits, warning) in [
+        (json!({}), json!({ "volcano.sh/vgpu-number": "1" }), "gets whole cards"),
+        (
+            json!({ "aliquot.dev/cores": "30" }),
+            json!({ "nvidia.com/gpu": "0" }),
+            "asks for 0 cards, but gets one",
+        ),
+        (json!({ "nvidia.com/container.main.gpu-memory.request": "1Gi" }), json!({}), "a list of containers"),
+        (json!({ "gpu-fraction": "0.5", "kai.scheduler/topology": "racks" }), json!({}), "use affinity"),
+        (json!({}), json!({ "nvidia.com/GPUs": "1" }), r#"did you mean "nvidia.com/gpu","#),
+    ] {
+        let warnings = cluster.admit(with_limits(annotations, limits)).unwrap().warnings.concat();
+        assert!(warnings.contains(warning), "{warning}: {warnings}");
+    }
+    assert_eq!(meaning(&cluster, json!({}), json!({ "volcano.sh/vgpu-number": "1" })), "trainer 100% - x1");
+}
+
+#[test]
+fn a_pod_with_no_card_is_left_alone_whatever_its_namespace_and_its_lists_say() {
+    let cluster = TestCluster::new(FLAGS).in_namespace(json!({}), json!({ "aliquot.dev/enforce": "true" }));
+    let mut pod =
+        annotated(json!({ "nvidia.com/nouse-gpuuuid": "GPU-1,".repeat(300), "pod-group-name": "gang" }));
+    pod["spec"]["schedulerName"] = "kai-scheduler".into();
+    assert_eq!(cluster.admit(pod.clone()).unwrap().pod, pod);
+}
+
+#[test]
+fn a_namespace_whose_bad_setting_is_not_new_can_still_be_edited() {
+    let old = json!({ "metadata": { "name": "team", "annotations": { "aliquot.dev/max-memory": "lots" } } });
+    let mut request = create_request("Namespace", old.clone());
+    assert_eq!(respond(FLAGS, request.clone())["allowed"], false);
+    (request["operation"], request["oldObject"]) = ("UPDATE".into(), old);
+    assert_eq!(respond(FLAGS, request)["allowed"], true);
 }

@@ -200,7 +200,8 @@ pub fn respond(flags: &str, request: Value) -> Value {
     let request = review::decode(body.to_string().as_bytes()).unwrap();
     let reviewer = Reviewer { config: config(flags), cluster: None, templates: None };
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let mut answer = runtime.block_on(review::answer(&reviewer, request));
+    let text = runtime.block_on(async { review::answer(&reviewer, request).await.finish(&reviewer).await });
+    let mut answer: Value = serde_json::from_str(&text).unwrap();
     assert_eq!([&answer["apiVersion"], &answer["kind"]], [&body["apiVersion"], &body["kind"]]);
     answer["response"].take()
 }

@@ -23,6 +23,8 @@ fn a_quota_that_would_limit_nothing_is_told_what_to_add() {
         (FLAGS, "requests.volcano.sh/vgpu-number", Some("requests.aliquot.dev/gpu: 4000")),
         (DRA, "requests.nvidia.com/gpu", Some("requests.aliquot.dev/gpu: 4000")),
         ("", "limits.aliquot.dev/cores", Some("requests.aliquot.dev/cores: 4000")),
+        (FLAGS, "requests.aliquot.dev/memory", Some("requests.aliquot.dev/memory-mib")),
+        (FLAGS, "limits.nvidia.com/gpumemory", Some("requests.aliquot.dev/memory-mib")),
         ("--compatibility", "requests.nvidia.com/gpu", None),
         (DRA, "limits.nvidia.com/gpumem", None),
         (FLAGS, "requests.aliquot.dev/cores", None),
@@ -42,6 +44,15 @@ fn a_pod_is_warned_of_such_a_quota_until_its_namespace_has_the_replacement() {
     cluster.quotas.push(read(json!({ "limits.nvidia.com/gpumem": "2048" })));
     assert!(cluster.admit(pod.clone()).unwrap().warnings[0].contains("limits no pod with a share"));
 
-    cluster.quotas.push(read(json!({ "requests.aliquot.dev/memory-mib": "4096" })));
-    assert_eq!(cluster.admit(pod).unwrap().warnings, [""; 0]);
+    let replacement = read(json!({ "requests.aliquot.dev/memory-mib": "4096" }));
+    let scopes = (Some(vec!["Terminating".into()]), None);
+    cluster.quotas.push(Arc::new(Quota { scopes, ..(*replacement).clone() }));
+    assert_eq!(cluster.admit(pod.clone()).unwrap().warnings.len(), 1);
+
+    cluster.quotas.push(replacement);
+    assert_eq!(cluster.admit(pod.clone()).unwrap().warnings, [""; 0]);
+
+    let mut uncharged = TestCluster::new("--mode=dra --compatibility");
+    uncharged.quotas = cluster.quotas;
+    assert!(uncharged.admit(pod).unwrap().warnings.concat().contains("writeResources"));
 }

@@ -70,6 +70,16 @@ pub fn warnings(pod: &Pod) -> Vec<String> {
     warnings
 }
 
+/// Returns the annotations with which a pod asks KAI for a share of one named container. These are not translated.
+pub fn container_keys(pod: &Pod) -> impl Iterator<Item = &String> {
+    let is_for_a_container = |key: &&String| {
+        key.split_once('/').is_some_and(|(domain, name)| {
+            domain == "nvidia.com" && name.starts_with("container.") && name.contains(".gpu-")
+        })
+    };
+    pod.metadata.annotations.iter().flat_map(|annotations| annotations.keys()).filter(is_for_a_container)
+}
+
 /// Returns the container that gets the share, which is the first one unless the pod names another.
 ///
 /// A container that got the share in an earlier admission keeps it, even if another webhook has since

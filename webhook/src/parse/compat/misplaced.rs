@@ -49,6 +49,19 @@ impl Place {
 /// Holds the keys that the three systems read in a pod, each with its place.
 struct KnownKeys<'a>(Vec<(&'a str, Place)>);
 
+/// Returns the resource of HAMi's or Volcano's that `key` was probably meant to be, unless it is spelt correctly.
+pub fn meant_resource<'a>(key: &str, config: &'a Config) -> Option<&'a str> {
+    let (count, lower_case) = (config.compat.hami.count.as_str(), key.to_ascii_lowercase());
+    if [count, &config.card_resource].contains(&key) || !config.compat.is_enabled {
+        return None;
+    }
+    if lower_case.strip_suffix('s').unwrap_or(&lower_case) == count {
+        return Some(count);
+    }
+    let (meant, place) = KnownKeys::new(config).meant_by(key, Place::Resource)?;
+    (meant != key && place == Place::Resource).then_some(meant)
+}
+
 impl<'a> KnownKeys<'a> {
     /// Lists the keys, or none without `--compatibility`. HAMi's count is left out, since it is NVIDIA's key too.
     fn new(config: &'a Config) -> Self {
@@ -138,7 +151,9 @@ pub fn in_pod(pod: &Pod, config: &Config) -> Vec<String> {
     let resources = pod.user_containers().flat_map(|it| it.limits().keys().chain(it.requests().keys()));
     let resources = resources.filter(|key| ![&config.card_resource, &config.compat.hami.count].contains(key));
     let warning = |(key, place): (&str, Place)| {
-        let (meant, right_place) = known.meant_by(key, place)?;
+        let as_resource = (place == Place::Resource).then(|| meant_resource(key, config)).flatten();
+        let (meant, right_place) =
+            as_resource.map(|meant| (meant, place)).or_else(|| known.meant_by(key, place))?;
         let (kind, advice) = (place.name(), right_place.advice());
         if meant != key {
             Some(format!("aliquot ignores the {kind} {key:?}; did you mean {meant:?}, {advice}?"))
@@ -148,6 +163,11 @@ pub fn in_pod(pod: &Pod, config: &Config) -> Vec<String> {
     };
     let all = keys_of(&pod.metadata).chain(resources.map(|key| (key.as_str(), Place::Resource)));
     let mut warnings = Vec::from_iter(all.unique().filter_map(warning));
+
+    let by_container = format!("write {} with a list of containers", keys::MEMORY);
+    warnings.extend(
+        kai::container_keys(pod).map(|key| format!("aliquot ignores the annotation {key:?}; {by_container}")),
+    );
 
     // Kubernetes would refuse such a pod, but the translation removes both amounts before it looks.
     for container in pod.user_containers() {

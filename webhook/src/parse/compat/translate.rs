@@ -39,7 +39,11 @@ pub fn translate(
     let has_aliquot_share = namespace.is_enforced() || keys::asks_for_share(pod);
     let shares = read_shares(pod, config, namespace, has_aliquot_share, &mut warnings)?;
     let has_share = has_aliquot_share || !shares.is_empty();
-    warnings.extend(scheduler::replace_if_retired(rewriter, config, has_share));
+    // A namespace that enforces shares gives none to a pod that asks for no card.
+    let asks_for_card =
+        pod.user_containers().any(|it| resource::card_key(it, &config.card_resource).is_some());
+    let gets_share = keys::asks_for_share(pod) || !shares.is_empty() || (has_share && asks_for_card);
+    warnings.extend(scheduler::replace_if_retired(rewriter, config, gets_share));
     let pod = rewriter.pod();
     if !has_share {
         let unused = misplaced::annotations_for_a_share(pod, config).into_iter().filter(|_| reads_hami);
@@ -110,20 +114,20 @@ fn read_shares(
             cores: cores.value_for(name).is_some() || container.resource(keys::CORES).is_some(),
             priority: priority.value_for(name).is_some(),
         };
+        let factor = config.compat.volcano_memory_factor;
         let mut found =
-            Vec::from_iter(volcano::share(container, config.compat.volcano_memory_factor, elsewhere)?);
+            Vec::from_iter(volcano::share(container, factor, count_alone_is_a_request, elsewhere)?);
+        let names = &config.compat.hami;
         if reads_hami {
-            let names = &config.compat.hami;
             found.extend(hami::share(container, names, count_alone_is_a_request, has_board, elsewhere)?);
-            let has_only_a_count = hami::amounts(names).iter().all(|key| container.resource(key).is_none());
-            if has_only_a_count
-                && defaults != Share::default()
-                && found.iter().any(|share| share.system == "HAMi")
-            {
-                warnings.push(format!(
-                    "container {name:?} has only a count, so it gets whole cards and not the namespace's default"
-                ));
-            }
+        }
+        let mut amounts = hami::amounts(names).into_iter().chain(volcano::AMOUNTS);
+        let has_only_a_count =
+            count_alone_is_a_request && amounts.all(|key| container.resource(key).is_none());
+        if has_only_a_count && defaults != Share::default() && !found.is_empty() {
+            warnings.push(format!(
+                "container {name:?} has only a count, so it gets whole cards and not the namespace's default"
+            ));
         }
         for mut share in found {
             if !has_own_memory {

@@ -1,5 +1,6 @@
 //! Reads the resources and the annotations of Volcano's vGPU device plugin, for `translate`.
 
+use aliquot_share::{Memory, Percent};
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
@@ -14,10 +15,11 @@ pub const CORES: &str = "volcano.sh/vgpu-cores";
 pub const AMOUNTS: [&str; 3] = [MEMORY, PERCENTAGE, CORES];
 pub const MODE: &str = "volcano.sh/vgpu-mode";
 
-/// Returns the share that a container asks of Volcano.
+/// Returns the share that a container asks of Volcano. As with HAMi, a count alone asks for all of each card's memory.
 pub fn share(
     container: &Container,
     mib_per_unit: u64,
+    count_alone_is_a_request: bool,
     elsewhere: SetElsewhere,
 ) -> Result<Option<CompatShare>, Refusal> {
     let resources = [COUNT, MEMORY, PERCENTAGE, CORES];
@@ -25,7 +27,9 @@ pub fn share(
     if cards == 0 || resources.iter().all(|key| container.resource(key).is_none()) {
         return Ok(None);
     }
-    let memory = memory(container, MEMORY, mib_per_unit, PERCENTAGE)?;
+    let is_whole = count_alone_is_a_request && AMOUNTS.iter().all(|key| container.resource(key).is_none());
+    let memory = memory(container, MEMORY, mib_per_unit, PERCENTAGE)?
+        .or(is_whole.then_some(Memory::Part(Percent::ALL)));
     let percent = whole_number(container, CORES)?;
     Ok(Some(CompatShare {
         container: container.name.clone(),
