@@ -229,3 +229,16 @@ impl History {
         history
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_open_span_of_a_process_that_has_fallen_silent_ends_soon_after_its_last_sign_of_life() {
+        let record = ActivityRecord::default();
+        record.sign(1000, Identity { pid_namespace: 1, driver_pid: 2 }, Priority::Normal, false);
+        record.open_span(900);
+        assert_eq!(History::read(&record.to_bytes(), 2000, 0).spans, [(900, 1000 + MAX_SILENCE)]);
+    }
+}

@@ -52,3 +52,18 @@ impl Collective {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_timings_that_keep_doubling_are_taken_for_a_collective() {
+        for (milliseconds, is_detected) in [([10.0, 25.0, 60.0, 130.0], true), ([130.0; 4], false)] {
+            let mut collective = Collective::default();
+            milliseconds.iter().for_each(|length| collective.observe(length * 1e6, 1e6, false));
+            collective.observe(1e6, 1e6, true);
+            assert_eq!(collective.is_detected(), is_detected, "{milliseconds:?}");
+        }
+    }
+}

@@ -185,3 +185,40 @@ impl CostEstimate {
         (whole.value, estimate)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::MICROSECOND;
+
+    const CLEAN: Timing = Timing {
+        length: 0,
+        shared: None,
+        may_have_unmanaged: false,
+        was_idle: false,
+        exclusive: None,
+        was_throttled: false,
+    };
+    const SHARED: Timing = Timing { shared: Some(0.5), ..CLEAN };
+
+    /// Returns the estimate after these timings. All lengths are in microseconds.
+    fn after(timings: &[(u64, Timing)]) -> u64 {
+        let mut estimate = CostEstimate::default();
+        for &(length, timing) in timings {
+            estimate.learn(0, Timing { length: length * MICROSECOND, ..timing });
+        }
+        estimate.length() / MICROSECOND
+    }
+
+    #[test]
+    fn a_shorter_shared_timing_overrules_clean_ones_only_if_an_unmanaged_process_may_have_spoilt_them() {
+        let then = |timing| after(&[(10_000, CLEAN), (10_000, CLEAN), (4000, timing)]);
+        assert_eq!([then(SHARED), then(Timing { may_have_unmanaged: true, ..SHARED })], [10_000, 4000]);
+    }
+
+    #[test]
+    fn a_rare_short_timing_is_believed_only_if_the_long_ones_may_have_waited_for_the_card() {
+        let mostly_long = |timing| after(&[&[(2000, timing)], &[(10_000, timing); 7][..]].concat());
+        assert_eq!([mostly_long(SHARED), mostly_long(Timing { was_idle: true, ..SHARED })], [4500, 2000]);
+    }
+}
