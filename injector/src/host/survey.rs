@@ -38,8 +38,8 @@ pub fn all_tenants(own_home: &Home) -> Vec<Tenant> {
     let mut unmatched =
         BTreeMap::from_iter(listings.into_iter().map(|(owner, it)| ((owner, it.identity.id.clone()), it)));
     let mut tenants = Vec::new();
-    for home in homes {
-        for run in home.owner.act(|| Ok(runs::alive(&home, &containers))).unwrap_or_default() {
+    for home in &homes {
+        for run in home.owner.act(|| Ok(runs::alive(home, &containers))).unwrap_or_default() {
             let listing = unmatched.remove(&(home.owner, run.identity.id.clone()));
             let tenant = Tenant::from_record(home.clone(), run, listing.as_ref(), &containers);
             // A cleaner has removed the listing. A record of release 0.1 has no ID to list it under.
@@ -50,7 +50,10 @@ pub fn all_tenants(own_home: &Home) -> Vec<Tenant> {
         }
     }
     for ((owner, _), listing) in unmatched {
-        if listing.identity.root(&containers).is_some() || listing.identity.has_ledger_in_use() {
+        // Where the records could be read, they have the last word. A later ledger may have been given the same inode.
+        let is_unread = !homes.contains(&Home { owner, dir: listing.home.clone() });
+        if listing.identity.root(&containers).is_some() || (is_unread && listing.identity.has_ledger_in_use())
+        {
             tenants.push(Tenant::from_listing(owner, listing, &containers));
         } else if owner == User::current() && !may_start_again(&listing) {
             listing.remove(owner);

@@ -64,7 +64,7 @@ fn what_ended_runs_leave_does_not_grow_with_their_number() {
     }
     make_everything_a_month_old(&machine);
     run(80);
-    assert_eq!(count(), after_one);
+    assert_eq!(count(), after_one, "{}", find(&[home(&machine), machine.board()], "-print"));
 }
 
 #[test]
