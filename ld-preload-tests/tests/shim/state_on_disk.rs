@@ -50,7 +50,8 @@ fn a_child_that_outlives_its_run_keeps_its_share_whatever_later_runs_do() {
 fn what_ended_runs_leave_does_not_grow_with_their_number() {
     let machine = TestMachine::new("");
     let run = |number: u32| machine.tenant(&format!("--name job-{number} --memory {}Mi", 1000 + number));
-    let count = || find(&[home(&machine), machine.board()], "-print").lines().count();
+    // The last run's record is not counted, because root's commands in other tests may remove it at any time.
+    let count = || find(&[home(&machine), machine.board()], "! -path */runs/*.json").lines().count();
     run(0);
     let after_one = count();
 
@@ -58,6 +59,7 @@ fn what_ended_runs_leave_does_not_grow_with_their_number() {
     let after_many = count();
     (70..80).for_each(|number| _ = run(number));
     assert_eq!(count(), after_many);
+    assert!(fs::read_dir(home(&machine).join("runs")).unwrap().count() <= 1);
 
     for dir in [home(&machine).join("ledgers"), home(&machine).join("runs"), machine.board()] {
         fs::write(dir.join(".tmpDraft"), "").unwrap();

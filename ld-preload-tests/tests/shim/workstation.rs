@@ -247,8 +247,10 @@ fn a_new_share_is_checked_on_the_cards_that_it_can_see() {
 fn a_run_starts_although_the_driver_hangs_while_its_room_is_checked() {
     let machine = TestMachine::new("");
     let _neighbour = machine.run("--cores 70").with_context();
-    let mut run = machine.aliquot("run --cores 70 -- echo started");
-    let output = run.env("SIMULATED_GPU_HANG", "nvmlDeviceGetCount_v2").output().unwrap();
+    // The simulated NVML waits for this lock whenever it reads a card.
+    let simulator = aliquot_simulator::Machine::open(&machine.machine_dir()).unwrap();
+    let _lock = simulator.session();
+    let output = machine.aliquot("run --cores 70 -- echo started").output().unwrap();
     // A driver that answered would have caused a warning.
     assert_eq!((&output.stdout[..], &output.stderr[..]), (&b"started\n"[..], &b""[..]));
 }
