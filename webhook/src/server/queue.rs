@@ -58,7 +58,9 @@ impl Queue {
             for Job { text, reply, _room } in jobs.iter().filter(|job: &Job| !job.reply.is_closed()) {
                 // A panic must lose only this review, as it would in a task.
                 let work = AssertUnwindSafe(|| runtime.block_on(decide(&own_reviewer, text)));
-                let _ = catch_unwind(work).map(|answer| reply.send(answer));
+                if let Ok(draft) = catch_unwind(work) {
+                    let _ = reply.send(draft);
+                }
             }
         });
         Self {
