@@ -127,17 +127,25 @@ pub struct Started {
     pub pid: u32,
     #[serde(rename = "birth")]
     start_id: Option<String>,
+    /// The PID means something only in this namespace. A record of release 0.1 does not name one.
+    #[serde(default)]
+    pid_namespace: Option<u64>,
 }
 
 impl Started {
     pub fn this_process() -> Self {
         let process = Process::current();
-        Self { pid: process.0, start_id: process.start_id() }
+        Self { pid: process.0, start_id: process.start_id(), pid_namespace: own_pid_namespace() }
     }
 
     /// Returns a value that stands for no process.
     pub fn nobody() -> Self {
-        Self { pid: 0, start_id: None }
+        Self { pid: 0, start_id: None, pid_namespace: None }
+    }
+
+    /// Returns whether the process is in another PID namespace, so that nothing here shows whether it has ended.
+    pub fn is_elsewhere(&self) -> bool {
+        self.pid_namespace.is_some() && self.pid_namespace != own_pid_namespace()
     }
 
     /// Returns the process, unless it has ended.
@@ -145,6 +153,10 @@ impl Started {
         let process = Process(self.pid);
         (self.start_id.is_some() && process.start_id() == self.start_id).then_some(process)
     }
+}
+
+fn own_pid_namespace() -> Option<u64> {
+    fs::metadata("/proc/self/ns/pid").ok().map(|namespace| namespace.ino())
 }
 
 /// Finds the first process of each running container that aliquot started. It reads `/proc` once, when first asked.

@@ -92,6 +92,8 @@ pub fn alive(home: &Home, containers: &ContainerProcesses) -> Vec<Run> {
     for path in records.filter(|path| path.extension() == Some("json".as_ref())) {
         match read(&path) {
             Some(run) if run.is_active(containers) || has_child(&run) => runs.push(run),
+            // Such a run may well be alive. Its record goes once its policy has been cleaned up.
+            Some(run) if run.identity.starter.is_elsewhere() && run.own_policy().is_ok_and(Path::exists) => {}
             Some(_) => _ = fs::remove_file(path),
             // The file may be in the format of another version of aliquot, so it stays.
             None => {}

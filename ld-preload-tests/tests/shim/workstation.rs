@@ -229,6 +229,20 @@ fn a_run_in_the_background_counts_for_everybody_and_no_cleaner_sets_it_free() {
 }
 
 #[test]
+#[ignore = "needs root, for namespaces"]
+fn a_command_in_another_pid_namespace_does_not_take_a_living_run_for_ended() {
+    let machine = TestMachine::new("");
+    let mut run = machine.run("--name job --memory 1Gi");
+    run.ok("pid");
+
+    stdout_of(
+        machine.in_container(&machine.tenant(""), &[], &release_binary("aliquot")).args(["top", "--json"]),
+    );
+
+    stdout_of(&mut machine.aliquot("set job --memory 512Mi"));
+}
+
+#[test]
 fn a_new_share_is_checked_on_the_cards_that_it_can_see() {
     let machine = TestMachine::new("--cards 16Gi,16Gi");
     let _first = machine.run("--cores 70").with_context();
