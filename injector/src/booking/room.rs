@@ -63,14 +63,10 @@ impl Place<'_> {
     pub fn require_room(&self, old: Share, new: Share) -> Result<()> {
         new.memory.map_or(Ok(()), |memory| self.require_memory(old.memory, memory))?;
         let Some(cores) = new.cores.filter(|&cores| Some(cores) > old.cores) else { return Ok(()) };
-        let room = WHOLE_CARD.saturating_sub(self.booked_cores());
-        ensure!(
-            cores.0.of(WHOLE_CARD) <= room,
-            "card {} has no room for cores {cores}: others have booked all but {}%",
-            self.card.status.index,
-            room as f64 / 100.0
-        );
-        Ok(())
+        let index = self.card.status.index;
+        self.fit_cores(cores, WHOLE_CARD).map_err(|left| {
+            anyhow!("card {index} has no room for cores {cores}: others have booked all but {left}%")
+        })
     }
 
     fn require_memory(&self, old: Option<Memory>, new: Memory) -> Result<()> {
@@ -119,14 +115,18 @@ impl Place<'_> {
 
     /// Fails if `cores` and the neighbours' cores together are above `max`.
     pub fn require_cores_within(&self, cores: Cores, max: Cores) -> Result<()> {
-        let left = max.0.of(WHOLE_CARD).saturating_sub(self.booked_cores());
-        ensure!(
-            cores.0.of(WHOLE_CARD) <= left,
-            "cores {cores} is too much: you may have {max} of card {} in all, and {}% is left",
-            self.card.status.index,
-            left as f64 / 100.0
-        );
-        Ok(())
+        let index = self.card.status.index;
+        self.fit_cores(cores, max.0.of(WHOLE_CARD)).map_err(|left| {
+            anyhow!(
+                "cores {cores} is too much: you may have {max} of card {index} in all, and {left}% is left"
+            )
+        })
+    }
+
+    /// Checks that `cores` fits under `limit` beside the neighbours' cores. The error is the percentage that is left.
+    fn fit_cores(&self, cores: Cores, limit: u64) -> Result<(), f64> {
+        let left = limit.saturating_sub(self.booked_cores());
+        if cores.0.of(WHOLE_CARD) <= left { Ok(()) } else { Err(left as f64 / 100.0) }
     }
 
     fn booked_cores(&self) -> u64 {
